@@ -1,0 +1,52 @@
+package protocol
+
+import (
+	"fmt"
+	"net/http"
+)
+
+// Code is the stable name of a kind of error. Expect new ones.
+type Code string
+
+// The error codes.
+const (
+	CodeInvalidRequest Code = "invalid_request" // nothing changed
+	CodeTooLarge       Code = "too_large"       // nothing changed
+	CodeOverloaded     Code = "overloaded"      // nothing changed; try later
+	CodeUnavailable    Code = "unavailable"     // the outcome is unknown: send the same lease again, or unlock it
+	CodeInternal       Code = "internal"        // the key is not granted
+)
+
+// Status returns the number that stands for c in the Nats-Service-Error-Code header.
+func (c Code) Status() int {
+	switch c {
+	case CodeInvalidRequest:
+		return http.StatusBadRequest
+	case CodeTooLarge:
+		return http.StatusRequestEntityTooLarge
+	case CodeOverloaded:
+		return http.StatusTooManyRequests
+	case CodeUnavailable:
+		return http.StatusServiceUnavailable
+	default:
+		return http.StatusInternalServerError
+	}
+}
+
+// Error says why a request got neither a yes nor a definite no.
+type Error struct {
+	Code    Code   `json:"code"`
+	Field   string `json:"field,omitempty"` // the request's field at fault, if one is
+	Message string `json:"message"`
+}
+
+func (e *Error) Error() string { return e.Message }
+
+// TooLarge returns the error for a request of more than [MaxRequestBytes].
+func TooLarge() *Error {
+	return &Error{Code: CodeTooLarge, Message: fmt.Sprintf("the request is over %d bytes; send a shorter one", MaxRequestBytes)}
+}
+
+func invalid(field, message string) *Error {
+	return &Error{Code: CodeInvalidRequest, Field: field, Message: message}
+}

@@ -1,0 +1,145 @@
+package protocol
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"regexp"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+	"unicode/utf8"
+)
+
+var fieldsOf = map[Op][]string{
+	OpLock: {
+		"key", "owner", "lease", "note", "max_duration_ms", "ttl_ms", "max_attempts", "attempt_delay_ms",
+		"wait_ms", "bind", "events", "mode", "slots", "min_hold_ms",
+	},
+	OpUnlock:      {"key", "lease", "owner", "token"},
+	OpRenew:       {"key", "lease", "owner", "token", "ttl_ms", "bind", "events"},
+	OpForceUnlock: {"key", "token", "all", "note"},
+	OpStatus:      {"key"},
+	OpList:        {"prefix", "owner", "limit", "after"},
+	OpWatch:       {"prefix"},
+}
+
+// Fields returns the JSON names of the fields that op takes, beside op and id.
+func Fields(op Op) []string { return slices.Clone(fieldsOf[op]) }
+
+// field is the type and range of one field, for requests that are parsed and for those built in Go.
+type field struct {
+	name  string
+	want  string // completes "<name> must be …"
+	parse func(r *Request, raw []byte) bool
+	check func(r *Request) (given, valid bool)
+}
+
+func (f field) refuse() *Error { return invalid(f.name, f.name+" must be "+f.want) }
+
+var fields = []field{
+	text("key", 1, MaxKeyBytes, func(r *Request) *string { return &r.Key }),
+	text("owner", 1, MaxOwnerBytes, func(r *Request) *string { return &r.Owner }),
+	text("lease", 1, MaxLeaseBytes, func(r *Request) *string { return &r.Lease }),
+	text("note", 0, MaxNoteBytes, func(r *Request) *string { return &r.Note }),
+	text("prefix", 0, MaxKeyBytes, func(r *Request) *string { return &r.Prefix }),
+	text("after", 0, MaxKeyBytes, func(r *Request) *string { return &r.After }),
+	count("token", MaxToken, func(r *Request) *uint64 { return &r.Token }),
+	count("max_attempts", MaxAttempts, func(r *Request) *int { return &r.MaxAttempts }),
+	count("slots", MaxHolders, func(r *Request) *int { return &r.Slots }),
+	count("limit", MaxListLimit, func(r *Request) *int { return &r.Limit }),
+	span("max_duration_ms", MinTTL, MaxTTL, func(r *Request) *Millis { return &r.MaxDuration }),
+	span("ttl_ms", MinTTL, MaxTTL, func(r *Request) *Millis { return &r.TTL }),
+	span("min_hold_ms", 0, MaxTTL, func(r *Request) *Millis { return &r.MinHold }),
+	span("wait_ms", 0, MaxWait, func(r *Request) *Millis { return &r.Wait }),
+	attemptDelay(),
+	flag("bind", func(r *Request) *bool { return &r.Bind }),
+	flag("events", func(r *Request) *bool { return &r.Events }),
+	flag("all", func(r *Request) *bool { return &r.All }),
+	{
+		name: "mode", want: `"exclusive" or "shared"`,
+		parse: func(r *Request, raw []byte) bool { return json.Unmarshal(raw, &r.Mode) == nil && r.Mode != "" },
+		check: func(r *Request) (bool, bool) { return r.Mode != "", r.Mode == ModeExclusive || r.Mode == ModeShared },
+	},
+}
+
+func text(name string, least, most int, of func(*Request) *string) field {
+	return field{
+		name: name, want: fmt.Sprintf("a string of %d to %d bytes of valid Unicode", least, most),
+		parse: func(r *Request, raw []byte) bool {
+			return json.Unmarshal(raw, of(r)) == nil && len(*of(r)) >= least && !hasLoneSurrogate(*of(r), raw)
+		},
+		check: func(r *Request) (bool, bool) {
+			s := *of(r)
+			return s != "", len(s) <= most && utf8.ValidString(s)
+		},
+	}
+}
+
+var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\ud[89a-f]|\\.`)
+
+// hasLoneSurrogate finds half of a UTF-16 pair. encoding/json turns each into U+FFFD, so two keys would become one.
+func hasLoneSurrogate(decoded string, raw []byte) bool {
+	return strings.ContainsRune(decoded, utf8.RuneError) &&
+		slices.ContainsFunc(escapes.FindAll(raw, -1), func(escape []byte) bool { return len(escape) == len(`\ud8`) })
+}
+
+func count[T int | uint64](name string, most T, of func(*Request) *T) field {
+	return field{
+		name: name, want: fmt.Sprintf("a whole number from 1 to %d", most),
+		parse: func(r *Request, raw []byte) bool {
+			n, ok := number(raw, 1, float64(most))
+			*of(r) = T(n)
+			return ok && n == math.Trunc(n)
+		},
+		check: func(r *Request) (bool, bool) { return *of(r) != 0, *of(r) >= 1 && *of(r) <= most },
+	}
+}
+
+func span(name string, least, most time.Duration, of func(*Request) *Millis) field {
+	low, high := MillisOf(least), MillisOf(most)
+	return field{
+		name: name, want: fmt.Sprintf("a number of milliseconds from %d to %d (%.0f days)", low, high, most.Hours()/24),
+		parse: func(r *Request, raw []byte) bool {
+			n, ok := number(raw, float64(low), float64(high))
+			*of(r) = Millis(math.Ceil(n))
+			return ok
+		},
+		check: func(r *Request) (bool, bool) { return *of(r) != 0, *of(r) >= low && *of(r) <= high },
+	}
+}
+
+// attemptDelay is the one time for which zero differs from absent.
+func attemptDelay() field {
+	f := span("attempt_delay_ms", 0, MaxWait, func(r *Request) *Millis { return r.AttemptDelay })
+	return field{
+		name: f.name, want: f.want,
+		parse: func(r *Request, raw []byte) bool {
+			r.AttemptDelay = new(Millis)
+			return f.parse(r, raw)
+		},
+		check: func(r *Request) (given, valid bool) {
+			if r.AttemptDelay != nil {
+				_, valid = f.check(r)
+			}
+			return r.AttemptDelay != nil, valid
+		},
+	}
+}
+
+func flag(name string, of func(*Request) *bool) field {
+	return field{
+		name: name, want: "true or false",
+		parse: func(r *Request, raw []byte) bool { return json.Unmarshal(raw, of(r)) == nil },
+		check: func(r *Request) (bool, bool) { return *of(r), true },
+	}
+}
+
+func number(raw []byte, least, most float64) (float64, bool) {
+	n, err := strconv.ParseFloat(string(raw), 64)
+	if err != nil || n < least || n > most {
+		return 0, false
+	}
+	return n, true
+}

@@ -1,0 +1,37 @@
+package protocol
+
+import "time"
+
+// Limits on sizes and counts.
+const (
+	MaxRequestBytes = 64 << 10
+	MaxIDBytes      = 1 << 10 // as JSON
+	MaxKeyBytes     = 512     // in Unicode NFC
+	MaxOwnerBytes   = 128
+	MaxLeaseBytes   = 128
+	MaxNoteBytes    = 256
+	MaxHolders      = 256 // of one key, and so the most slots
+	MaxAttempts     = 1_000_000_000
+	MaxListLimit    = 10_000
+	MaxToken        = 1<<53 - 1 // exact in every JSON parser
+
+	maxNameBytes = 128
+)
+
+// Limits on times.
+const (
+	MinTTL      = 100 * time.Millisecond
+	MinBoundTTL = time.Second
+	MaxTTL      = 30 * 24 * time.Hour // also of max_duration_ms and min_hold_ms
+	MaxWait     = 30 * 24 * time.Hour // in the queue, or over all attempts
+
+	// AnswerWithin is the longest a sidecar takes to answer, beyond the request's own [Request.Patience].
+	AnswerWithin = 5 * time.Second
+)
+
+// Defaults of a request's fields.
+const (
+	DefaultTTL          = 30 * time.Second
+	DefaultAttemptDelay = time.Second
+	DefaultListLimit    = 100
+)

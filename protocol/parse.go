@@ -1,0 +1,134 @@
+package protocol
+
+import (
+	"bytes"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"unicode/utf8"
+)
+
+const byteOrderMark = "\ufeff"
+
+// ParseRequest reads and checks one request. Over NATS, subjectOp is the operation that the subject
+// names, and an empty body is an empty object; on the socket it is "". With an error, the request
+// still has its ID if that could be read.
+func ParseRequest(data []byte, subjectOp Op) (Request, *Error) {
+	if len(data) > MaxRequestBytes {
+		return Request{}, TooLarge()
+	}
+	data = bytes.TrimSpace(bytes.TrimPrefix(data, []byte(byteOrderMark)))
+	if len(data) == 0 && subjectOp != "" {
+		data = []byte("{}")
+	}
+	members, err := splitObject(data)
+	if err != nil {
+		return Request{}, err
+	}
+	r := Request{Op: subjectOp}
+	if err := r.fill(members); err != nil {
+		return Request{ID: r.ID}, err
+	}
+	return r.Checked()
+}
+
+type member struct {
+	name  string
+	value json.RawMessage
+}
+
+func (m member) absent() bool { return string(m.value) == "null" }
+
+// splitObject keeps names exact and repeats visible, both of which decoding into a struct would hide.
+func splitObject(data []byte) ([]member, *Error) {
+	if !utf8.Valid(data) {
+		return nil, invalid("", "the request is not valid UTF-8; send it in that encoding")
+	}
+	decoder := json.NewDecoder(bytes.NewReader(data))
+	if open, _ := decoder.Token(); open != json.Delim('{') || !json.Valid(data) {
+		return nil, notAnObject(data)
+	}
+	var members []member
+	for decoder.More() {
+		token, _ := decoder.Token() // the data is valid, so this is a name
+		m := member{}
+		m.name, _ = token.(string)
+		if decoder.Decode(&m.value) != nil {
+			return nil, notAnObject(data)
+		}
+		members = append(members, m)
+	}
+	return members, nil
+}
+
+func notAnObject(data []byte) *Error {
+	message := `the request must be one JSON object, on one line on the socket, such as {"op":"status","key":"a"}`
+	if err := json.Unmarshal(data, new(json.RawMessage)); err != nil {
+		message += ": " + err.Error()
+	}
+	return invalid("", message)
+}
+
+func (r *Request) fill(members []member) *Error {
+	if err := r.fillEnvelope(members); err != nil {
+		return err
+	}
+	for i, m := range members {
+		if slices.ContainsFunc(members[:i], func(earlier member) bool { return earlier.name == m.name }) {
+			return invalid(m.name, m.name+" is given twice; give it once")
+		}
+		if err := r.fillField(m); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fillEnvelope reads the id first, so that every later error can echo it.
+func (r *Request) fillEnvelope(members []member) *Error {
+	if id, ok := find(members, "id"); ok {
+		if err := checkID(id); err != nil {
+			return err
+		}
+		r.ID = id
+	}
+	if raw, ok := find(members, "op"); ok {
+		var op Op
+		if json.Unmarshal(raw, &op) != nil {
+			return unknownOp()
+		}
+		if r.Op != "" && op != r.Op {
+			return invalid("op", fmt.Sprintf("op must be %q, as in the subject, or left out", r.Op))
+		}
+		r.Op = op
+	}
+	if fieldsOf[r.Op] == nil {
+		return unknownOp()
+	}
+	return nil
+}
+
+func find(members []member, name string) (json.RawMessage, bool) {
+	for _, m := range members {
+		if m.name == name && !m.absent() {
+			return m.value, true
+		}
+	}
+	return nil, false
+}
+
+func (r *Request) fillField(m member) *Error {
+	if m.name == "op" || m.name == "id" {
+		return nil
+	}
+	i := slices.IndexFunc(fields, func(f field) bool { return f.name == m.name })
+	switch {
+	case i >= 0 && m.absent():
+		return nil
+	case !slices.Contains(fieldsOf[r.Op], m.name):
+		return unknownField(r.Op, m.name)
+	case !fields[i].parse(r, m.value):
+		return fields[i].refuse()
+	}
+	return nil
+}

@@ -1,0 +1,69 @@
+// Package protocol defines what a client and a natslock sidecar say to each
+// other: requests, replies, events, error codes and limits. The JSON is the same
+// on the Unix socket and over NATS.
+package protocol
+
+import (
+	"fmt"
+	"regexp"
+	"time"
+)
+
+// DefaultBucket is the KV bucket that holds the locks unless another is named.
+const DefaultBucket = "locks"
+
+// Op names an operation.
+type Op string
+
+// The operations.
+const (
+	OpLock        Op = "lock"
+	OpUnlock      Op = "unlock"
+	OpRenew       Op = "renew"
+	OpForceUnlock Op = "force_unlock"
+	OpStatus      Op = "status"
+	OpList        Op = "list"
+	OpWatch       Op = "watch"
+)
+
+// Ops returns every operation.
+func Ops() []Op {
+	return []Op{OpLock, OpUnlock, OpRenew, OpForceUnlock, OpStatus, OpList, OpWatch}
+}
+
+// Mode says whom a holder excludes.
+type Mode string
+
+// The modes.
+const (
+	ModeExclusive Mode = "exclusive" // excludes every other holder
+	ModeShared    Mode = "shared"    // excludes only exclusive holders
+)
+
+// Millis is a length of time in milliseconds.
+type Millis int64
+
+// MillisOf converts d, rounding down.
+func MillisOf(d time.Duration) Millis { return Millis(d.Milliseconds()) }
+
+// Duration converts m.
+func (m Millis) Duration() time.Duration { return time.Duration(m) * time.Millisecond }
+
+// Subject returns the NATS subject on which the sidecars of a bucket serve op.
+// The domain is empty unless the bucket lives in a JetStream domain.
+func Subject(domain, bucket string, op Op) string {
+	if domain == "" {
+		return "natslock.v1." + bucket + "." + string(op)
+	}
+	return "natslock.v1." + domain + "." + bucket + "." + string(op)
+}
+
+var namePattern = regexp.MustCompile(fmt.Sprintf(`^[A-Za-z0-9_-]{1,%d}$`, maxNameBytes))
+
+// CheckName returns an error unless name can be a bucket or a JetStream domain.
+func CheckName(name string) error {
+	if !namePattern.MatchString(name) {
+		return fmt.Errorf("%q is not a valid name: use 1 to %d letters, digits, - or _", name, maxNameBytes)
+	}
+	return nil
+}

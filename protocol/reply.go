@@ -1,0 +1,161 @@
+package protocol
+
+import (
+	"encoding/json"
+	"time"
+)
+
+// Result is how a request came out.
+type Result string
+
+// The results.
+const (
+	ResultSuccess Result = "success"
+	ResultFailure Result = "failure" // a definite no
+	ResultError   Result = "error"
+)
+
+// State is the state of a workflow's Lock or Unlock step.
+type State string
+
+// The states.
+const (
+	StateWaiting   State = "waiting"
+	StateFinished  State = "finished"
+	StateTimeout   State = "timeout"
+	StateCancelled State = "cancelled"
+)
+
+// Event names a message that is not a request's answer. Ignore unknown ones.
+type Event string
+
+// The events.
+const (
+	EventWaiting Event = "waiting" // a lock request is queued, or will try again
+	EventLost    Event = "lost"    // a grant has ended, or is about to
+	EventGranted Event = "granted" // watch only
+	EventEnded   Event = "ended"   // watch only
+)
+
+// Reason is why a request failed or a lock was lost. Expect new ones.
+type Reason string
+
+// The reasons of a failure.
+const (
+	ReasonHeld    Reason = "held"     // by another holder, or kept for a waiter
+	ReasonMinHold Reason = "min_hold" // the last grant has ended, but its minimum hold has not
+	ReasonNotHeld Reason = "not_held"
+)
+
+// The reasons of a lost event.
+const (
+	ReasonExpired     Reason = "expired"
+	ReasonUnreachable Reason = "unreachable" // the store could not be asked in time
+	ReasonForced      Reason = "forced"
+	ReasonReleased    Reason = "released" // through another connection
+	ReasonRebound     Reason = "rebound"  // bound to another connection
+)
+
+// Ending is how a grant ended. After any but EndedReleased, the guarded work may be half done. Expect new ones.
+type Ending string
+
+// The endings.
+const (
+	EndedReleased     Ending = "released"
+	EndedExpired      Ending = "expired"
+	EndedDisconnected Ending = "disconnected"
+	EndedForced       Ending = "forced"
+)
+
+// Reply is a message from a sidecar: an answer, which has a Result, or an event, which has an Event.
+type Reply struct {
+	ID     json.RawMessage `json:"id,omitempty"`
+	Result Result          `json:"result,omitempty"`
+	Event  Event           `json:"event,omitempty"`
+	State  State           `json:"state,omitempty"`
+	Reason Reason          `json:"reason,omitempty"`
+
+	Key   string `json:"key,omitempty"`
+	Owner string `json:"owner,omitempty"`
+	Lease string `json:"lease,omitempty"`
+	Token uint64 `json:"token,omitempty"` // larger than that of every earlier grant on the key
+
+	// A grant is valid until the client's own send time plus Waited plus Remaining.
+	Remaining Millis `json:"remaining_ms,omitempty"`
+	Attempts  int    `json:"attempts,omitempty"`
+	Waited    Millis `json:"waited_ms,omitempty"`
+
+	Repeated     bool      `json:"repeated,omitempty"` // the lease held the key already
+	Previous     *Previous `json:"previous,omitempty"`
+	Ended        Ending    `json:"ended,omitempty"`
+	MinHoldUntil time.Time `json:"min_hold_until,omitzero"` // with ReasonMinHold, by the NATS server's clock
+
+	// Holders of an unlock or renew that failed are those that it matched, where it matched several.
+	Holders     []Holder `json:"holders,omitzero"`
+	Waiters     []Waiter `json:"waiters,omitzero"` // the first in line, in order
+	WaiterCount int      `json:"waiter_count,omitempty"`
+
+	Locks []Status `json:"locks,omitzero"`
+	Next  string   `json:"next,omitempty"` // the After of the next page, while there is more
+
+	Error *Error `json:"error,omitempty"`
+}
+
+// MarshalJSON writes waited_ms and waiter_count wherever they apply, also when they are zero.
+func (r Reply) MarshalJSON() ([]byte, error) {
+	type fields Reply
+	wire := struct {
+		fields
+		Waited      *Millis `json:"waited_ms,omitempty"`
+		WaiterCount *int    `json:"waiter_count,omitempty"`
+	}{fields: fields(r)}
+	if r.Waited > 0 || r.Attempts > 0 || r.Remaining > 0 {
+		wire.Waited = &r.Waited
+	}
+	if r.WaiterCount > 0 || r.Waiters != nil {
+		wire.WaiterCount = &r.WaiterCount
+	}
+	return json.Marshal(wire)
+}
+
+// Previous is the holder before a grant.
+type Previous struct {
+	Owner string `json:"owner,omitempty"`
+	Ended Ending `json:"ended"`
+}
+
+// Status is who holds a key and who waits for it. It is for looking, not for deciding.
+type Status struct {
+	Key         string   `json:"key"`
+	Holders     []Holder `json:"holders"`
+	Waiters     []Waiter `json:"waiters"`
+	WaiterCount int      `json:"waiter_count"`
+}
+
+// Holder is a grant as others see it.
+type Holder struct {
+	Owner     string    `json:"owner,omitempty"`
+	Note      string    `json:"note,omitempty"`
+	Token     uint64    `json:"token"`
+	Mode      Mode      `json:"mode"`
+	Slots     int       `json:"slots,omitempty"`
+	GrantedAt time.Time `json:"granted_at"`
+	Remaining Millis    `json:"remaining_ms"` // of the lease; once Ended is set, of the minimum hold
+	Sidecar   string    `json:"sidecar"`      // the host of the sidecar that granted or bound it
+	PID       int       `json:"pid,omitempty"`
+	Bound     bool      `json:"bound,omitempty"`
+
+	MinHoldUntil time.Time `json:"min_hold_until,omitzero"` // while a minimum hold lasts
+	Ended        Ending    `json:"ended,omitempty"`         // set where only the minimum hold is left
+}
+
+// Waiter is a queued request as others see it.
+type Waiter struct {
+	Owner   string `json:"owner,omitempty"`
+	Note    string `json:"note,omitempty"`
+	Mode    Mode   `json:"mode"`
+	Slots   int    `json:"slots,omitempty"`
+	Waited  Millis `json:"waited_ms"`
+	Sidecar string `json:"sidecar"`
+	PID     int    `json:"pid,omitempty"`
+}

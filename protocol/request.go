@@ -1,0 +1,76 @@
+package protocol
+
+import (
+	"cmp"
+	"encoding/json"
+	"time"
+)
+
+// Request is one operation. A zero field is absent; [Fields] lists those that each operation takes.
+type Request struct {
+	Op Op `json:"op,omitempty"`
+	// ID is a JSON string or number, which the reply and the events echo.
+	ID json.RawMessage `json:"id,omitempty"`
+
+	Key   string `json:"key,omitempty"`
+	Owner string `json:"owner,omitempty"` // who asks, such as a workflow instance
+	Lease string `json:"lease,omitempty"` // names this one request; whoever sends it is taken for the same caller
+	Note  string `json:"note,omitempty"`
+	Token uint64 `json:"token,omitempty"`
+
+	MaxDuration Millis `json:"max_duration_ms,omitempty"` // the hard end, counted from the grant
+	TTL         Millis `json:"ttl_ms,omitempty"`          // the lock ends after this long unless renewed
+	MinHold     Millis `json:"min_hold_ms,omitempty"`     // the key stays taken this long after the grant
+
+	MaxAttempts  int     `json:"max_attempts,omitempty"`
+	AttemptDelay *Millis `json:"attempt_delay_ms,omitempty"` // nil is DefaultAttemptDelay; zero is no delay
+	Wait         Millis  `json:"wait_ms,omitempty"`          // how long to queue
+
+	Mode  Mode `json:"mode,omitempty"`
+	Slots int  `json:"slots,omitempty"` // makes the key a semaphore; implies ModeShared
+
+	Bind   bool `json:"bind,omitempty"`   // the sidecar renews the lock, and unlocks it when the connection closes
+	Events bool `json:"events,omitempty"` // send the waiting and lost events
+	All    bool `json:"all,omitempty"`    // force_unlock every holder
+
+	Prefix string `json:"prefix,omitempty"`
+	After  string `json:"after,omitempty"` // the Next of the page before
+	Limit  int    `json:"limit,omitempty"`
+}
+
+// LeaseLength returns how long a lock request's first lease lasts, with the defaults applied.
+func (r Request) LeaseLength() time.Duration {
+	limit := r.MaxDuration.Duration()
+	if limit > 0 && r.TTL == 0 && !r.Bind {
+		return limit
+	}
+	return min(cmp.Or(r.TTL.Duration(), DefaultTTL), cmp.Or(limit, MaxTTL))
+}
+
+// Delay returns the least time between two attempts, with the default applied.
+func (r Request) Delay() time.Duration {
+	if r.AttemptDelay == nil {
+		return DefaultAttemptDelay
+	}
+	return r.AttemptDelay.Duration()
+}
+
+// Patience returns the request's own waiting time: in the queue, or between its attempts.
+func (r Request) Patience() time.Duration {
+	if r.MaxAttempts > 1 {
+		return time.Duration(r.MaxAttempts-1) * r.Delay()
+	}
+	return r.Wait.Duration()
+}
+
+// Shared reports whether a lock request asks for a shared lock, by its mode or by its slots.
+func (r Request) Shared() bool { return r.Mode == ModeShared || r.Slots > 0 }
+
+// ErrorReply returns the reply that answers r with err.
+func (r Request) ErrorReply(err *Error) Reply {
+	reply := Reply{ID: r.ID, Result: ResultError, Error: err}
+	if err.Code == CodeUnavailable {
+		reply.Key, reply.Lease = r.Key, r.Lease
+	}
+	return reply
+}
