@@ -1,0 +1,96 @@
+// Package connect finds the way to a sidecar or to NATS: the default socket
+// paths, and a NATS connection made from the environment. It links no server code.
+package connect
+
+import (
+	"errors"
+	"fmt"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/sidecar/internal/environ"
+)
+
+// Settings say where NATS is and how to log in. Each is read from NATSLOCK_<name>,
+// or else from <name>, which is what the nats command reads. Printing them shows no secret.
+type Settings struct {
+	URL URLs `envconfig:"NATS_URL"`
+
+	Creds    string `envconfig:"NATS_CREDS"` // a credentials file
+	NKey     string `envconfig:"NATS_NKEY"`  // a file with an NKey seed
+	User     string `envconfig:"NATS_USER"`
+	Password Secret `envconfig:"NATS_PASSWORD"`
+	Token    Secret `envconfig:"NATS_TOKEN"`
+
+	CA       string `envconfig:"NATS_CA"`   // a PEM file of the authorities to trust
+	Cert     string `envconfig:"NATS_CERT"` // a PEM client certificate, for mutual TLS
+	Key      string `envconfig:"NATS_KEY"`  // its private key
+	TLSFirst bool   `envconfig:"NATS_TLS_FIRST"`
+
+	// InboxPrefix replaces _INBOX, so that permissions can keep one user from reading another's replies.
+	InboxPrefix string `envconfig:"NATS_INBOX_PREFIX"`
+}
+
+// FromEnv reads the settings from the environment.
+func FromEnv() (Settings, error) {
+	var s Settings
+	err := environ.Read(&s)
+	return s, err
+}
+
+func (s Settings) check() error {
+	switch {
+	case s.Password != "" && s.User == "":
+		return errors.New("NATSLOCK_NATS_PASSWORD needs a user; set NATSLOCK_NATS_USER too")
+	case (s.Cert == "") != (s.Key == ""):
+		return errors.New("mutual TLS needs both NATSLOCK_NATS_CERT and NATSLOCK_NATS_KEY; set the other too")
+	case s.Creds != "" && s.NKey != "":
+		return errors.New("NATSLOCK_NATS_CREDS and NATSLOCK_NATS_NKEY are two ways to log in; unset one")
+	}
+	return nil
+}
+
+// credentials tries each option by itself, so that an error names the setting at fault.
+func (s Settings) credentials() ([]nats.Option, error) {
+	options := []nats.Option{nats.UserInfo(s.User, string(s.Password)), nats.Token(string(s.Token))}
+	if s.TLSFirst {
+		options = append(options, nats.TLSHandshakeFirst())
+	}
+	for _, setting := range []struct {
+		name, value string
+		option      nats.Option
+	}{
+		{"NATSLOCK_NATS_CREDS", s.Creds, nats.UserCredentials(s.Creds)},
+		{"NATSLOCK_NATS_NKEY", s.NKey, nkeyFile(s.NKey)},
+		{"NATSLOCK_NATS_CA", s.CA, nats.RootCAs(s.CA)},
+		{"NATSLOCK_NATS_CERT and NATSLOCK_NATS_KEY", s.Cert + s.Key, nats.ClientCert(s.Cert, s.Key)},
+		{"NATSLOCK_NATS_INBOX_PREFIX", s.InboxPrefix, nats.CustomInboxPrefix(s.InboxPrefix)},
+	} {
+		if setting.value == "" {
+			continue
+		}
+		if err := setting.option(new(nats.Options)); err != nil {
+			return nil, unusable(setting.name, setting.value, err)
+		}
+		options = append(options, setting.option)
+	}
+	return options, s.check()
+}
+
+func nkeyFile(path string) nats.Option {
+	return func(o *nats.Options) error {
+		option, err := nats.NkeyOptionFromSeed(path)
+		if err != nil {
+			return err
+		}
+		return option(o)
+	}
+}
+
+func unusable(name, value string, err error) error {
+	if isKeyMaterial(value) { // err would repeat it as a file's name
+		return fmt.Errorf("%s must name a file, not hold its contents; save them in a file and give its path", name)
+	}
+	return fmt.Errorf("cannot use %s: %s", name, strings.TrimPrefix(err.Error(), "nats: "))
+}
