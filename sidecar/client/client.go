@@ -1,0 +1,109 @@
+// Package client takes natslock locks through a sidecar, on its Unix socket or over NATS.
+//
+// [Client.Lock] is what most programs want: it waits for a key, keeps the lease renewed, and gives a
+// context that ends before the lease does. [Client.Acquire] takes a lock that outlives the process,
+// to be ended by [Client.Unlock] from anywhere. [Client.Call] sends one protocol request as it is.
+//
+// Every method but Call rides out a sidecar that restarts or dies, for the request's own waiting time
+// and a few seconds more. Each may return [ErrInvalid], [ErrUnavailable], [ErrOverloaded],
+// [ErrInternal], [ErrDenied], [ErrClosed] or its context's error, beside the errors that it names.
+package client
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// Client talks to the sidecars of one bucket. It is safe for concurrent use.
+type Client struct {
+	link    link
+	socket  string // empty over NATS
+	life    context.Context
+	end     context.CancelCauseFunc
+	reached atomic.Bool // a sidecar was there once, so its absence is worth waiting out
+}
+
+// Dial connects to the sidecar on a Unix socket, and connects again whenever the connection is lost.
+// It returns [ErrUnavailable] at once if no sidecar listens there.
+func Dial(ctx context.Context, socket string) (*Client, error) {
+	link := &socketLink{path: socket}
+	if _, err := link.connected(ctx); err != nil {
+		return nil, err
+	}
+	c := newClient(link, socket)
+	c.reached.Store(true)
+	return c, nil
+}
+
+// OverNATS returns a client of the sidecars that serve a bucket through nc. An empty bucket is
+// [protocol.DefaultBucket]; domain is empty unless the bucket lives in a JetStream domain.
+// Until a sidecar has answered once, a request that finds none fails at once with [ErrUnavailable].
+func OverNATS(nc *nats.Conn, bucket, domain string) (*Client, error) {
+	link, err := newNATSLink(nc, cmp.Or(bucket, protocol.DefaultBucket), domain)
+	if err != nil {
+		return nil, err
+	}
+	return newClient(link, ""), nil
+}
+
+func newClient(link link, socket string) *Client {
+	c := &Client{link: link, socket: socket}
+	c.life, c.end = context.WithCancelCause(context.Background())
+	return c
+}
+
+// Close ends open calls, and the contexts of held locks, with [ErrClosed]. It unlocks only bound locks:
+// the others end with their leases. It leaves a NATS connection open.
+func (c *Client) Close() error {
+	c.end(ErrClosed)
+	c.link.close()
+	return nil
+}
+
+func (c *Client) onSocket() bool { return c.socket != "" }
+
+// Message is a reply or an event.
+type Message struct {
+	protocol.Reply
+	Raw []byte `json:"-"` // the JSON as it came, without a newline
+}
+
+// Err returns nil for a success or an event, and otherwise a [*ReplyError].
+func (m Message) Err() error {
+	if m.Result == protocol.ResultSuccess || m.Result == "" {
+		return nil
+	}
+	return &ReplyError{m}
+}
+
+// Call sends req once, under an id of its own, and returns the reply. Events that come before the reply go
+// to onEvent, which may be nil, on the caller's goroutine. The error is nil whenever there is a reply, even a
+// refusal: see [Message.Err]. Call neither retries nor cleans up, so a lock may be granted after it has failed.
+func (c *Client) Call(ctx context.Context, req protocol.Request, onEvent func(Message)) (Message, error) {
+	p := c.pursue(req, onEvent)
+	defer p.close()
+	p.once = true
+	answer, err := p.run(ctx)
+	if refused, ok := errors.AsType[*ReplyError](err); ok {
+		return refused.Message, nil
+	}
+	return answer.Message, err
+}
+
+// refuse returns the reply that a sidecar would give to a bad request.
+func refuse(err *protocol.Error) error {
+	reply := protocol.Request{}.ErrorReply(err)
+	raw, _ := json.Marshal(reply) // it holds only strings
+	return &ReplyError{Message{Reply: reply, Raw: raw}}
+}
+
+func invalid(field, message string) error {
+	return refuse(&protocol.Error{Code: protocol.CodeInvalidRequest, Field: field, Message: message})
+}

@@ -1,0 +1,122 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// The definite noes.
+var (
+	ErrHeld      = errors.New("the lock is held")           // it was not obtained within the wait or the attempts
+	ErrCancelled = errors.New("the wait was cancelled")     // by an unlock of its lease
+	ErrNotHeld   = errors.New("the caller holds no lock")   // with ErrExpired, ErrForced or ErrReleased where that is known
+	ErrInvalid   = errors.New("the request is not valid")   // errors.As gives a *protocol.Error that names the field
+	ErrDenied    = errors.New("NATS refused a permission")  // for the operation's subject, or for the inbox
+	ErrClosed    = errors.New("the lock client was closed") // by Client.Close
+)
+
+// The faults.
+var (
+	ErrUnavailable = errors.New("natslock is unavailable")   // the sidecar or its store; the outcome is unknown
+	ErrOverloaded  = errors.New("the sidecar is overloaded") // nothing changed
+	ErrInternal    = errors.New("the sidecar failed")        // also an error whose code this client does not know
+)
+
+// The causes with which the context of a [Lock] ends, beside [ErrClosed].
+var (
+	ErrUnlocked = errors.New("the lock was given back") // by Lock.Unlock
+	ErrLost     = errors.New("lost the lock")           // with one of the three below where that is known
+
+	ErrExpired  = errors.New("its lease ran out") // or is about to
+	ErrForced   = errors.New("it was unlocked by force")
+	ErrReleased = errors.New("it was unlocked by another caller")
+)
+
+// ReplyError is a reply other than a success. It matches this package's errors with [errors.Is].
+type ReplyError struct{ Message Message }
+
+func (e *ReplyError) Error() string {
+	switch m := e.Message; {
+	case m.Error != nil:
+		return m.Error.Message
+	case m.Reason == protocol.ReasonNotHeld && m.Ended != "":
+		return fmt.Sprintf("%q is not held by this caller: that lease has ended (%s)", m.Key, m.Ended)
+	case m.Reason == protocol.ReasonNotHeld:
+		return fmt.Sprintf("%q is not held by this caller", m.Key)
+	case m.State == protocol.StateCancelled:
+		return fmt.Sprintf("the wait for %q was cancelled by an unlock of its lease", m.Key)
+	case m.Reason == protocol.ReasonMinHold:
+		return fmt.Sprintf("%q is in its minimum hold until %s", m.Key, m.MinHoldUntil.Format(time.RFC3339))
+	case len(m.Holders) == 1 && m.Holders[0].Owner != "":
+		return fmt.Sprintf("%q is held by %q", m.Key, m.Holders[0].Owner)
+	default:
+		return fmt.Sprintf("%q is held", m.Key)
+	}
+}
+
+// Unwrap returns the errors that e matches.
+func (e *ReplyError) Unwrap() []error {
+	switch m := e.Message; {
+	case m.Error != nil:
+		return []error{errorOfCode(m.Error.Code), m.Error}
+	case m.Result != protocol.ResultFailure:
+		return []error{ErrInternal}
+	case m.Reason == protocol.ReasonNotHeld && endings[m.Ended] != nil:
+		return []error{ErrNotHeld, endings[m.Ended]}
+	case m.Reason == protocol.ReasonNotHeld:
+		return []error{ErrNotHeld}
+	case m.State == protocol.StateCancelled:
+		return []error{ErrCancelled}
+	default:
+		return []error{ErrHeld}
+	}
+}
+
+var endings = map[protocol.Ending]error{
+	protocol.EndedExpired:      ErrExpired,
+	protocol.EndedForced:       ErrForced,
+	protocol.EndedReleased:     ErrReleased,
+	protocol.EndedDisconnected: ErrReleased,
+}
+
+func errorOfCode(code protocol.Code) error {
+	switch code {
+	case protocol.CodeInvalidRequest, protocol.CodeTooLarge:
+		return ErrInvalid
+	case protocol.CodeOverloaded:
+		return ErrOverloaded
+	case protocol.CodeUnavailable:
+		return ErrUnavailable
+	default:
+		return ErrInternal
+	}
+}
+
+// unsentError marks a request that is known to have reached no sidecar.
+type unsentError struct{ error }
+
+func (e unsentError) Unwrap() error { return e.error }
+
+func isUnsent(err error) bool { return errors.As(err, new(unsentError)) }
+
+func unavailable(format string, args ...any) error {
+	return fmt.Errorf("%w: %w", ErrUnavailable, fmt.Errorf(format, args...))
+}
+
+func lost(key string, why error) error { return fmt.Errorf("%w on %q: %w", ErrLost, key, why) }
+
+// contextError matches both the context's error and its cause.
+func contextError(ctx context.Context) error {
+	err, cause := ctx.Err(), context.Cause(ctx)
+	if err == nil || errors.Is(cause, err) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", err, cause)
+}
+
+// interruptedAfter tells what a call was riding out when it was stopped.
+func interruptedAfter(stop, last error) error { return fmt.Errorf("%w (after: %w)", stop, last) }

@@ -1,0 +1,181 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"slices"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// Lock is one key or several, held and renewed until Unlock is called or one of them is lost.
+// It is safe for concurrent use.
+type Lock struct {
+	client   *Client
+	ctx      context.Context
+	end      context.CancelCauseFunc
+	keepers  []*keeper // in the order of their keys; fixed once the lock is returned
+	unlocked atomic.Bool
+}
+
+// Lock takes a key and keeps it renewed. The context bounds only the taking. Do the work under
+// [Lock.Context], and call [Lock.Unlock] when it has stopped, also if the lock was lost.
+// It returns [ErrHeld] or [ErrCancelled], or [ErrLost] for a grant that ended before it could be used.
+func (c *Client) Lock(ctx context.Context, key string, opts Options) (*Lock, error) {
+	return c.LockAll(ctx, []string{key}, opts)
+}
+
+// LockAll is [Client.Lock] for several keys. It takes them in sorted order, so callers never deadlock, and
+// renews those that it has while it waits for the next. If one cannot be had, it gives all back; losing one
+// is losing all. Wait is for all the keys together, and MaxAttempts for each.
+func (c *Client) LockAll(ctx context.Context, keys []string, opts Options) (*Lock, error) {
+	requests, err := sortedRequests(ctx, keys, opts)
+	if err != nil {
+		return nil, err
+	}
+	l := c.newLock(ctx)
+	if err := l.takeAll(ctx, requests, opts); err != nil {
+		ctx, cancel := detached(ctx)
+		defer cancel()
+		_ = l.Unlock(ctx)
+		return nil, err
+	}
+	return l, nil
+}
+
+func sortedRequests(ctx context.Context, keys []string, opts Options) ([]protocol.Request, error) {
+	if len(keys) == 0 {
+		return nil, invalid("key", "at least one key is required")
+	}
+	requests := make([]protocol.Request, len(keys))
+	for i, key := range keys {
+		var err error
+		if requests[i], err = opts.request(ctx, key); err != nil {
+			return nil, err
+		}
+		requests[i].Lease = requests[0].Lease
+	}
+	slices.SortFunc(requests, func(a, b protocol.Request) int { return strings.Compare(a.Key, b.Key) })
+	return slices.CompactFunc(requests, func(a, b protocol.Request) bool { return a.Key == b.Key }), nil
+}
+
+func (c *Client) newLock(ctx context.Context) *Lock {
+	l := &Lock{client: c}
+	l.ctx, l.end = context.WithCancelCause(c.life)
+	l.ctx = withValues{l.ctx, context.WithoutCancel(ctx)}
+	return l
+}
+
+// withValues ends with its Context, and also has the values of another.
+type withValues struct {
+	context.Context
+	values context.Context
+}
+
+func (c withValues) Value(key any) any {
+	if value := c.Context.Value(key); value != nil {
+		return value
+	}
+	return c.values.Value(key)
+}
+
+func (l *Lock) takeAll(ctx context.Context, requests []protocol.Request, opts Options) error {
+	ctx, cancel := context.WithCancel(ctx)
+	defer cancel()
+	defer context.AfterFunc(l.ctx, cancel)()
+	queueUntil := now().add(requests[0].Wait.Duration())
+	for _, req := range requests {
+		req.Wait = min(req.Wait, millisUp(max(queueUntil.left(), 0)))
+		req.Events = req.Events || l.client.onSocket()
+		if err := l.take(ctx, req, opts); err != nil {
+			if lost := l.Err(); lost != nil {
+				return lost
+			}
+			return err
+		}
+	}
+	return l.Err()
+}
+
+func (l *Lock) take(ctx context.Context, req protocol.Request, opts Options) error {
+	grant, events, err := l.client.acquire(ctx, req, opts)
+	if err != nil {
+		return err
+	}
+	k := newKeeper(l, grant, events, opts)
+	l.keepers = append(l.keepers, k)
+	return k.start(ctx)
+}
+
+// Context ends a margin before any of the leases does, or as soon as a key is known to be lost.
+// Its [context.Cause] is [ErrLost], [ErrUnlocked] or [ErrClosed]. Renewal stops with it.
+// A forced unlock is known at once on the socket, and at the next renewal over NATS.
+func (l *Lock) Context() context.Context { return l.ctx }
+
+// Err returns nil while the lock is held, and then the cause of its context's end. It reads the clock,
+// so it is right even in the moment after a pause of the process, before any timer has fired.
+func (l *Lock) Err() error {
+	for _, k := range l.keepers {
+		k.endIfDue()
+	}
+	return context.Cause(l.ctx)
+}
+
+// Deadline returns when the first of the leases ends, as last confirmed; see [Grant.Deadline].
+// A forced unlock does not move it.
+func (l *Lock) Deadline() time.Time {
+	first := never
+	for _, k := range l.keepers {
+		first = min(first, k.validUntil())
+	}
+	return first.asTime()
+}
+
+// Grants returns the grants as they were first given, in the order of their keys.
+func (l *Lock) Grants() []Grant {
+	grants := make([]Grant, len(l.keepers))
+	for i, k := range l.keepers {
+		grants[i] = k.grant
+	}
+	return grants
+}
+
+// Key returns the first key, in Unicode NFC.
+func (l *Lock) Key() string { return l.keepers[0].grant.Key }
+
+// Lease returns the name of the lease, which is the same for all the keys.
+func (l *Lock) Lease() string { return l.keepers[0].grant.Lease }
+
+// Token returns the fencing token of the first key.
+func (l *Lock) Token() uint64 { return l.keepers[0].grant.Token }
+
+// Previous returns the first key's last holder, or nil where that is not known.
+// Unless it ended as released, the guarded work may be half done.
+func (l *Lock) Previous() *protocol.Previous { return l.keepers[0].grant.Previous }
+
+// Unlock ends the lock's context, and gives the keys back. It still tries, briefly, if ctx has already ended,
+// so it is safe to defer. It returns [ErrNotHeld] if a key had expired or been forced.
+func (l *Lock) Unlock(ctx context.Context) error {
+	l.end(ErrUnlocked)
+	if l.unlocked.Load() {
+		return nil
+	}
+	if ctx.Err() != nil {
+		var cancel context.CancelFunc
+		ctx, cancel = detached(ctx)
+		defer cancel()
+	}
+	errs := make([]error, len(l.keepers))
+	var all sync.WaitGroup
+	for i, k := range l.keepers {
+		all.Go(func() { _, errs[i] = l.client.Unlock(ctx, k.grant.Ref()) })
+	}
+	all.Wait()
+	err := errors.Join(errs...)
+	l.unlocked.CompareAndSwap(false, err == nil)
+	return err
+}

@@ -1,0 +1,105 @@
+package client
+
+import (
+	"cmp"
+	"context"
+	"crypto/rand"
+	"fmt"
+	"time"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	defaultMarginsPerLease = 10
+	leastMarginsPerLease   = 2 // a larger margin would leave no time to renew
+
+	// deadlineSlack lets a context's deadline come before the sidecar's, so that the error is always the context's.
+	deadlineSlack = time.Second
+)
+
+// Options says how to take a lock. The zero value queues for an exclusive lock for as long as the context
+// lasts, with a lease of 30 seconds. Times are rounded up to whole milliseconds.
+type Options struct {
+	Owner string // who asks, such as a workflow instance; others see it, and may unlock by it
+	Note  string // free text for whoever looks at the lock
+	// Lease names the request, and is generated if empty. Name it only to repeat the request from another
+	// process. A named lease is not unlocked after ErrUnavailable: send it again, or unlock it.
+	Lease string
+
+	TTL         time.Duration // the lease; by default MaxDuration if that is set and Bind is not, else 30 s
+	MaxDuration time.Duration // the hard end, counted from the grant, which no renewal passes
+	MinHold     time.Duration // the key stays taken this long after the grant; without Wait it implies NoWait
+
+	Wait         time.Duration // queue for at most this long
+	NoWait       bool          // try once
+	MaxAttempts  int           // try this many times, without queueing
+	AttemptDelay time.Duration // the least time between two attempts; zero is 1 s
+
+	Mode  protocol.Mode // protocol.ModeShared excludes only exclusive holders
+	Slots int           // makes the key a semaphore with this many holders; implies shared
+
+	// Bind has the sidecar unlock at once when this process dies or the client is closed. Socket only.
+	Bind bool
+	// Margin is how long before the lease ends that a Lock's context does: the time that the work has to stop.
+	// It is at most half the lease, and a tenth by default.
+	Margin time.Duration
+	// OnWaiting gets each waiting event, on the caller's goroutine.
+	OnWaiting func(Message)
+}
+
+// LeaseLength returns the length of the lease, with the defaults applied.
+func (o Options) LeaseLength() time.Duration {
+	return protocol.Request{TTL: millisUp(o.TTL), MaxDuration: millisUp(o.MaxDuration), Bind: o.Bind}.LeaseLength()
+}
+
+func (o Options) margin() time.Duration {
+	return cmp.Or(o.Margin, o.LeaseLength()/defaultMarginsPerLease)
+}
+
+func (o Options) request(ctx context.Context, key string) (protocol.Request, error) {
+	req := protocol.Request{
+		Op: protocol.OpLock, Key: key, Owner: o.Owner, Note: o.Note, Lease: o.Lease,
+		TTL: millisUp(o.TTL), MaxDuration: millisUp(o.MaxDuration), MinHold: millisUp(o.MinHold),
+		Wait: millisUp(o.wait(ctx)), MaxAttempts: o.MaxAttempts, Mode: o.Mode, Slots: o.Slots, Bind: o.Bind,
+		Events: o.OnWaiting != nil || o.MaxAttempts > 1,
+	}
+	if o.Lease == "" {
+		req.Lease = rand.Text()
+	}
+	if o.AttemptDelay != 0 {
+		req.AttemptDelay = new(millisUp(o.AttemptDelay))
+	}
+	req, err := req.Checked()
+	if err != nil {
+		return req, refuse(err)
+	}
+	return req, o.check()
+}
+
+func (o Options) check() error {
+	if o.NoWait && (o.Wait != 0 || o.MaxAttempts > 1) {
+		return invalid("wait_ms", "NoWait tries once: leave out Wait and MaxAttempts")
+	}
+	if most := o.LeaseLength() / leastMarginsPerLease; o.Margin < 0 || o.Margin > most {
+		return invalid("margin", fmt.Sprintf("Margin must be from 0 to %v, which is half the lease", most))
+	}
+	return nil
+}
+
+// wait ends with the context's deadline, so that a request over NATS does not outlive a caller that dies.
+func (o Options) wait(ctx context.Context) time.Duration {
+	if o.Wait != 0 || o.NoWait || o.MaxAttempts != 0 || o.MinHold != 0 {
+		return o.Wait
+	}
+	if deadline, ok := ctx.Deadline(); ok {
+		return min(max(time.Until(deadline), 0), protocol.MaxWait-deadlineSlack) + deadlineSlack
+	}
+	return protocol.MaxWait
+}
+
+func (o Options) onEvent(m Message) {
+	if o.OnWaiting != nil && m.Event == protocol.EventWaiting {
+		o.OnWaiting(m)
+	}
+}
