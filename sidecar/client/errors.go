@@ -29,11 +29,12 @@ var (
 // The causes with which the context of a [Lock] ends, beside [ErrClosed].
 var (
 	ErrUnlocked = errors.New("the lock was given back") // by Lock.Unlock
-	ErrLost     = errors.New("lost the lock")           // with one of the three below where that is known
+	ErrLost     = errors.New("lost the lock")           // with those below where that is known
 
-	ErrExpired  = errors.New("its lease ran out") // or is about to
-	ErrForced   = errors.New("it was unlocked by force")
-	ErrReleased = errors.New("it was unlocked by another caller")
+	ErrExpired     = errors.New("its lease ran out")               // or is about to
+	ErrMaxDuration = errors.New("its maximum duration is used up") // comes with ErrExpired
+	ErrForced      = errors.New("it was unlocked by force")
+	ErrReleased    = errors.New("it was unlocked by another caller")
 )
 
 // ReplyError is a reply other than a success. It matches this package's errors with [errors.Is].

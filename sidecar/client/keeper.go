@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"sync"
 	"time"
 
@@ -17,11 +18,13 @@ const (
 
 // keeper renews one key of a Lock, and ends the Lock when that key is lost.
 type keeper struct {
-	lock   *Lock
-	grant  Grant
-	lease  time.Duration
-	margin time.Duration
-	bind   bool
+	lock      *Lock
+	grant     Grant
+	lease     time.Duration
+	margin    time.Duration
+	pollEvery time.Duration
+	bind      bool
+	hardEnd   instant // about when the maximum duration is used up
 
 	events  *exchange // where the lost event comes; it has no flight while nothing listens
 	renewAt instant
@@ -35,8 +38,13 @@ func newKeeper(l *Lock, grant Grant, events *exchange, opts Options) *keeper {
 	k := &keeper{lock: l, grant: grant, events: events, until: grant.until}
 	k.lease, k.margin, k.bind = opts.LeaseLength(), opts.margin(), opts.Bind
 	k.renewAt = grant.until.add(k.lease/renewalsPerLease - k.lease)
+	k.hardEnd = never
+	if opts.MaxDuration > 0 {
+		k.hardEnd = grant.until.add(opts.MaxDuration - k.lease)
+	}
 	if !l.client.onSocket() {
 		events.close()
+		k.pollEvery = opts.PollEvery
 	}
 	return k
 }
@@ -51,6 +59,9 @@ func (k *keeper) start(ctx context.Context) error {
 	}
 	go k.guard()
 	go k.keep()
+	if k.pollEvery > 0 {
+		go k.poll()
+	}
 	return nil
 }
 
@@ -72,6 +83,8 @@ func (k *keeper) endIfDue() time.Duration {
 	left := k.until.left() - k.margin
 	switch {
 	case left > 0:
+	case k.until.add(k.lease/renewalsPerLease/2) >= k.hardEnd:
+		k.lock.end(lost(k.grant.Key, fmt.Errorf("%w: %w", ErrExpired, ErrMaxDuration)))
 	case k.trouble != nil:
 		k.lock.end(lost(k.grant.Key, fmt.Errorf("%w: %w", ErrExpired, k.trouble)))
 	default:
@@ -114,6 +127,25 @@ func (k *keeper) heed(reason protocol.Reason) {
 	k.events.close()
 	if reason == protocol.ReasonForced || reason == protocol.ReasonReleased {
 		k.lock.end(lost(k.grant.Key, endings[protocol.Ending(reason)]))
+	}
+}
+
+// poll only reads while all is well. A read may be stale, so a renewal confirms what it finds.
+func (k *keeper) poll() {
+	ctx, c := k.lock.ctx, k.lock.client
+	isOurs := func(h protocol.Holder) bool { return h.Token == k.grant.Token && h.Ended == "" }
+	for {
+		select {
+		case <-time.After(k.pollEvery):
+		case <-ctx.Done():
+			return
+		}
+		if status, err := c.Status(ctx, k.grant.Key); err != nil || slices.ContainsFunc(status.Holders, isOurs) {
+			continue
+		}
+		if _, err := c.Renew(ctx, k.grant.Ref(), k.lease); errors.Is(err, ErrNotHeld) {
+			k.lock.end(lost(k.grant.Key, err))
+		}
 	}
 }
 

@@ -113,7 +113,7 @@ func (l *Lock) take(ctx context.Context, req protocol.Request, opts Options) err
 
 // Context ends a margin before any of the leases does, or as soon as a key is known to be lost.
 // Its [context.Cause] is [ErrLost], [ErrUnlocked] or [ErrClosed]. Renewal stops with it.
-// A forced unlock is known at once on the socket, and at the next renewal over NATS.
+// A forced unlock is known at once on the socket, and over NATS at the next renewal or poll.
 func (l *Lock) Context() context.Context { return l.ctx }
 
 // Err returns nil while the lock is held, and then the cause of its context's end. It reads the clock,
