@@ -1,0 +1,157 @@
+package display
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// maxNamedHolders bounds the owners that one sentence names.
+const maxNamedHolders = 3
+
+// Status returns the lines that show one key: a sentence, its holders and its queue.
+func Status(s protocol.Status, now time.Time) []string {
+	lines := []string{Text(s.Key) + " is " + Summary(s, now)}
+	if len(s.Holders) > 0 {
+		lines = slices.Concat(lines, []string{""}, holderTable(s.Holders, now).lines())
+	}
+	if len(s.Waiters) > 0 {
+		lines = slices.Concat(lines, []string{""}, waiterTable(s.Waiters).lines())
+		if unlisted := s.WaiterCount - len(s.Waiters); unlisted > 0 {
+			lines = append(lines, fmt.Sprintf("and %d more", unlisted))
+		}
+	}
+	return lines
+}
+
+func holderTable(holders []protocol.Holder, now time.Time) table {
+	t := table{{"HOLDER", "MODE", "TOKEN", "SINCE", "LEFT", "MIN HOLD", "HOST", "PID", "NOTE"}}
+	for _, h := range holders {
+		t.add(cmp.Or(h.Owner, "-"), mode(h.Mode, h.Slots), strconv.FormatUint(h.Token, 10), Clock(h.GrantedAt, now),
+			left(h), minHold(h, now), h.Sidecar, number(h.PID), h.Note)
+	}
+	return t
+}
+
+func waiterTable(waiters []protocol.Waiter) table {
+	t := table{{"WAITER", "MODE", "WAITED", "HOST", "PID", "NOTE"}}
+	for _, w := range waiters {
+		t.add(cmp.Or(w.Owner, "-"), mode(w.Mode, w.Slots), Span(w.Waited.Duration()), w.Sidecar, number(w.PID), w.Note)
+	}
+	return t
+}
+
+// List returns a table with a row for each holder, and for each key that has only waiters.
+func List(locks []protocol.Status, now time.Time) []string {
+	t := table{{"KEY", "HOLDER", "MODE", "SINCE", "LEFT", "MIN HOLD", "WAITING", "NOTE"}}
+	for _, lock := range locks {
+		waiting := strconv.Itoa(lock.WaiterCount)
+		if len(lock.Holders) == 0 {
+			t.add(lock.Key, "", "", "", "", "", waiting, "")
+		}
+		for _, h := range lock.Holders {
+			t.add(lock.Key, cmp.Or(h.Owner, "-"), usedMode(h, len(lock.Holders)), Clock(h.GrantedAt, now),
+				left(h), minHold(h, now), waiting, h.Note)
+		}
+	}
+	return t.lines()
+}
+
+// Summary completes "the key is …": who holds it, for how long yet, and how many wait.
+func Summary(s protocol.Status, now time.Time) string {
+	switch {
+	case s.WaiterCount == 0 && len(s.Holders) == 0:
+		return "free"
+	case s.WaiterCount == 0:
+		return Held(s.Holders, now)
+	default:
+		return fmt.Sprintf("%s; %d waiting", Held(s.Holders, now), s.WaiterCount)
+	}
+}
+
+// Held completes "the key is …" for a key that cannot be had.
+func Held(holders []protocol.Holder, now time.Time) string {
+	if len(holders) == 0 {
+		return "kept for the next in line"
+	}
+	longest := slices.MaxFunc(holders, func(a, b protocol.Holder) int { return cmp.Compare(a.Remaining, b.Remaining) })
+	remaining := Span(longest.Remaining.Duration())
+	switch {
+	case !slices.ContainsFunc(holders, func(h protocol.Holder) bool { return h.Ended == "" }):
+		return fmt.Sprintf("in a minimum hold until %s (%s left), set by %s", Clock(longest.MinHoldUntil, now), remaining, Owners(holders))
+	case smallestSlots(holders) > 0:
+		return fmt.Sprintf("held by %s (%d of %s, %s left)", Owners(holders), len(holders), Count(smallestSlots(holders), "slot"), remaining)
+	case longest.Mode == protocol.ModeShared:
+		return fmt.Sprintf("held by %s (shared, %s left)", Owners(holders), remaining)
+	default:
+		return fmt.Sprintf("held by %s (%s left)", Owners(holders), remaining)
+	}
+}
+
+// Owners names the first few holders.
+func Owners(holders []protocol.Holder) string {
+	var names []string
+	for _, h := range holders[:min(len(holders), maxNamedHolders)] {
+		names = append(names, Text(cmp.Or(h.Owner, "an unnamed owner")))
+	}
+	if more := len(holders) - len(names); more > 0 {
+		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), more)
+	}
+	return strings.Join(names, ", ")
+}
+
+// Change returns the line for one event of a watch.
+func Change(event protocol.Reply, now time.Time) string {
+	what := cmp.Or(string(event.Ended), string(event.Event))
+	return fmt.Sprintf("%s  %-12s  %s  owner=%s token=%d",
+		now.Format("15:04:05.000"), Text(what), Word(event.Key), Word(event.Owner), event.Token)
+}
+
+func smallestSlots(holders []protocol.Holder) (slots int) {
+	for _, h := range holders {
+		if h.Slots > 0 && (slots == 0 || h.Slots < slots) {
+			slots = h.Slots
+		}
+	}
+	return slots
+}
+
+func mode(m protocol.Mode, slots int) string {
+	if slots > 0 {
+		return Count(slots, "slot")
+	}
+	return string(m)
+}
+
+func usedMode(h protocol.Holder, holders int) string {
+	if h.Slots > 0 {
+		return fmt.Sprintf("%d/%s", holders, mode(h.Mode, h.Slots))
+	}
+	return string(h.Mode)
+}
+
+func left(h protocol.Holder) string {
+	if h.Ended != "" {
+		return string(h.Ended)
+	}
+	return Span(h.Remaining.Duration())
+}
+
+func minHold(h protocol.Holder, now time.Time) string {
+	if h.MinHoldUntil.IsZero() {
+		return ""
+	}
+	return "until " + Clock(h.MinHoldUntil, now)
+}
+
+func number(n int) string {
+	if n == 0 {
+		return ""
+	}
+	return strconv.Itoa(n)
+}
