@@ -2,19 +2,81 @@
 package main
 
 import (
+	"fmt"
 	"os"
+	"strings"
 
 	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
 )
 
 func main() {
-	if newRootCommand().Execute() != nil {
-		os.Exit(1)
+	guard, err := guardian.Attach()
+	switch {
+	case err != nil:
+		os.Exit(report(err))
+	case guard != nil:
+		os.Exit(execute(guard.Args, guard))
+	default:
+		os.Exit(execute(os.Args[1:], nil))
 	}
 }
 
-func newRootCommand() *cobra.Command {
-	root := &cobra.Command{Use: "natslock", SilenceUsage: true}
-	root.AddCommand(newVersionCommand())
+// execute returns the exit code. The guard is nil except in the second process of `natslock run`.
+func execute(args []string, guard *guardian.Guardian) int {
+	root := newRootCommand(guard)
+	root.SetArgs(args)
+	parsed := false
+	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
+	cmd, err := root.ExecuteC()
+	if err != nil && !parsed {
+		err = usage("%v", err)
+	}
+	return report(withHelpFor(cmd, err))
+}
+
+func newRootCommand(guard *guardian.Guardian) *cobra.Command {
+	root := &cobra.Command{
+		Use:   "natslock",
+		Short: "Distributed locks on NATS, through a sidecar",
+		Long: `Distributed locks on NATS, through a sidecar.
+
+Exit codes: 0 done; 1 not held; 64 wrong usage; 69 sidecar or store unavailable;
+75 lock not obtained; 76 lock lost while a command ran.`,
+		Example: `  natslock serve                        # in one terminal
+  natslock run backup -- ./backup.sh    # in another`,
+		Version:       versionLine(),
+		Args:          noSuchCommand,
+		RunE:          func(cmd *cobra.Command, _ []string) error { return cmd.Help() },
+		SilenceUsage:  true,
+		SilenceErrors: true,
+
+		SuggestionsMinimumDistance: 2,
+	}
+	root.SetVersionTemplate("natslock {{.Version}}\n")
+	cobra.EnableCommandSorting = false
+	root.AddCommand(
+		newRunCommand(guard), newLockCommand(), newUnlockCommand(), newRenewCommand(),
+		newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(),
+		newVersionCommand(), newCompletionCommand(),
+	)
 	return root
+}
+
+func noSuchCommand(root *cobra.Command, args []string) error {
+	if len(args) == 0 {
+		return nil
+	}
+	if similar := root.SuggestionsFor(args[0]); len(similar) > 0 {
+		return fmt.Errorf("there is no command %q; did you mean %s?", args[0], strings.Join(similar, " or "))
+	}
+	return fmt.Errorf("there is no command %q", args[0])
+}
+
+func oneKey(_ *cobra.Command, args []string) error {
+	if len(args) != 1 {
+		return fmt.Errorf("give one key, such as orders/42, not %d; quote a key that has spaces", len(args))
+	}
+	return nil
 }

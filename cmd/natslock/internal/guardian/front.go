@@ -1,6 +1,7 @@
 package guardian
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"os"
@@ -38,7 +39,7 @@ func Delegate(args []string) (Result, error) {
 
 	state, err := process.Wait()
 	if f.commandRuns {
-		return Result{}, errors.Join(ErrKilled, killOrphans(tree))
+		return Result{}, cmp.Or(killOrphans(tree), ErrKilled)
 	}
 	if err != nil {
 		return Result{}, err

@@ -18,6 +18,8 @@ const maxFrontDelay = time.Second
 type Lock interface {
 	// Context ends when the lock is taken away, or [Schedule.Warning] before Deadline.
 	Context() context.Context
+	// Err returns the cause of that end, also before a timer has fired.
+	Err() error
 	// Deadline returns when the lease ends unless it is renewed.
 	Deadline() time.Time
 }
@@ -34,6 +36,8 @@ type Job struct {
 type Outcome struct {
 	Code int   // the command's, as a shell would give it
 	Lost error // why the command was ended for the lock's sake, if it was
+
+	FrontDied bool // the command was ended since `natslock run` was killed
 }
 
 // Run runs the job. Unless the command ends by itself, it returns only when the command's descendants have gone too,
@@ -50,13 +54,13 @@ func (g *Guardian) Run(job Job) (Outcome, error) {
 		return Outcome{}, err
 	}
 	byItself := r.supervise()
-	lost := context.Cause(job.Lock.Context())
+	lost := job.Lock.Err()
 	if !byItself || lost != nil {
 		if err := job.Schedule.end(tree, job.Lock); err != nil {
 			return Outcome{Lost: lost}, err
 		}
 	}
-	return Outcome{exitCode(<-r.ended), lost}, nil
+	return Outcome{exitCode(<-r.ended), lost, r.frontDied}, nil
 }
 
 type running struct {
@@ -67,6 +71,7 @@ type running struct {
 	ended   chan syscall.WaitStatus // holds the command's status once it has ended
 
 	askedToEnd bool
+	frontDied  bool
 }
 
 func (r *running) start() (err error) {
@@ -109,13 +114,14 @@ func (r *running) supervise() (byItself bool) {
 		case <-r.job.Lock.Context().Done():
 			return false
 		case o, alive := <-r.link.received:
-			if !alive {
+			if r.frontDied = !alive; r.frontDied {
 				return false
 			}
 			r.obey(o)
 		case status := <-r.ended:
 			r.ended <- status
-			return status.Exited() && !r.askedToEnd && r.frontIsUndisturbed()
+			r.hearOutFront()
+			return status.Exited() && !r.askedToEnd && !r.frontDied
 		}
 	}
 }
@@ -127,19 +133,21 @@ func (r *running) obey(o order) {
 	}
 }
 
-// frontIsUndisturbed is needed since a signal to the job can end the command before the front has told of it.
-func (r *running) frontIsUndisturbed() bool {
+// hearOutFront is needed since a signal to the job can end the command before the front has told of it, or died of it.
+func (r *running) hearOutFront() {
 	r.link.send(commandEnded)
 	for timeout := time.After(maxFrontDelay); ; {
 		select {
 		case o, alive := <-r.link.received:
-			if disturbed := !alive || slices.Contains(endingSignals, o.Signal); disturbed || o.Last {
-				return !disturbed
+			r.frontDied = !alive
+			r.askedToEnd = r.askedToEnd || slices.Contains(endingSignals, o.Signal)
+			if r.frontDied || o.Last {
+				return
 			}
 		case <-r.job.Lock.Context().Done():
-			return false
+			return
 		case <-timeout:
-			return true
+			return
 		}
 	}
 }

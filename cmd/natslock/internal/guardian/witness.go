@@ -27,8 +27,7 @@ func startWitness() *witness {
 	for _, s := range passedSignals {
 		fmt.Fprintf(&script, "trap 'exit %[1]d' %[1]d;", s)
 	}
-	shell := exec.Command("/bin/sh")
-	shell.Args = []string{"signal-witness", "-c", script.String() + "read _; exit 0"}
+	shell := exec.Command("/bin/sh", "-c", script.String()+"read _; exit 0", "signal-witness")
 	shell.Env = []string{}
 	input, err := shell.StdinPipe()
 	if err != nil || shell.Start() != nil {

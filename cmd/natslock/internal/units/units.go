@@ -63,6 +63,8 @@ func sumTerms(text string) (nanoseconds float64, err error) {
 
 // Flag is a command-line flag that takes a time with a unit.
 type Flag struct {
+	Least, Most time.Duration
+
 	Value time.Duration
 	Given bool
 }
@@ -71,6 +73,9 @@ type Flag struct {
 func (f *Flag) Set(text string) (err error) {
 	f.Value, err = Parse(text)
 	f.Given = true
+	if err == nil && (f.Value < f.Least || f.Value > f.Most) {
+		return fmt.Errorf("give a time from %v to %dd", f.Least, f.Most/day)
+	}
 	return err
 }
 

@@ -1,0 +1,106 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"strings"
+
+	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
+	"github.com/natslock/natslock/sidecar/client"
+)
+
+// Exit codes. 64, 69 and 75 are those of sysexits.h.
+const (
+	exitNotHeld     = 1
+	exitUsage       = 64
+	exitUnavailable = 69
+	exitNotObtained = 75
+	exitLost        = 76
+)
+
+// failure is an error as the user gets it: an exit code, what happened, and what to do next.
+// With no message it is only a code.
+type failure struct {
+	code    int
+	message string
+	advice  string
+}
+
+func (f *failure) Error() string { return f.message }
+
+func usage(format string, args ...any) error {
+	return &failure{code: exitUsage, message: fmt.Sprintf(format, args...)}
+}
+
+func exitWith(code int) error { return &failure{code: code} }
+
+// withHelpFor points a usage error at the help of its command.
+func withHelpFor(cmd *cobra.Command, err error) error {
+	if f, ok := errors.AsType[*failure](err); ok && f.code == exitUsage && f.advice == "" {
+		f.advice = fmt.Sprintf("See `%s --help`.", cmd.CommandPath())
+	}
+	return err
+}
+
+// report prints err and returns its exit code.
+func report(err error) int {
+	if err == nil {
+		return 0
+	}
+	f, ok := errors.AsType[*failure](err)
+	if !ok {
+		f = &failure{code: exitUnavailable, message: err.Error()}
+	}
+	if f.message != "" {
+		say("%s", f.message)
+		if f.advice != "" {
+			fmt.Fprintln(os.Stderr, "  "+display.Text(f.advice))
+		}
+	}
+	return f.code
+}
+
+// say writes one line on standard error, whatever text its arguments hold.
+func say(format string, args ...any) {
+	fmt.Fprintln(os.Stderr, "natslock: "+display.Text(fmt.Sprintf(format, args...)))
+}
+
+// explain turns the errors that any request can meet into failures.
+func (t *target) explain(err error) error {
+	if interrupt, ok := errors.AsType[guardian.Interrupt](err); ok {
+		return interrupted(interrupt.ExitCode())
+	}
+	switch {
+	case err == nil || errors.As(err, new(*failure)):
+		return err
+	case errors.Is(err, client.ErrInvalid):
+		return usage("%s", inFlagTerms(err.Error()))
+	case errors.Is(err, client.ErrDenied):
+		return &failure{exitUnavailable, err.Error(), "Log in as a NATS user who has that permission."}
+	case errors.Is(err, client.ErrOverloaded):
+		return &failure{exitUnavailable, err.Error(), "Nothing changed. Try again later."}
+	case errors.Is(err, client.ErrInternal):
+		return &failure{exitUnavailable, err.Error(), "The sidecar's log has more."}
+	default:
+		return &failure{exitUnavailable, plain(err), t.suggest("To find the cause", "doctor")}
+	}
+}
+
+// plain leaves out the words with which the client begins every fault: they would follow "natslock: ".
+func plain(err error) string {
+	return strings.ReplaceAll(err.Error(), client.ErrUnavailable.Error()+": ", "")
+}
+
+var fieldWithAFlag = regexp.MustCompile(`\b[a-z_]+_ms\b|\bmax_attempts\b|^(owner|lease|note|slots|mode|token|limit|prefix|after)\b`)
+
+// inFlagTerms renames the protocol's fields in a message to the flags that set them.
+func inFlagTerms(message string) string {
+	return fieldWithAFlag.ReplaceAllStringFunc(message, func(field string) string {
+		return "--" + strings.ReplaceAll(strings.TrimSuffix(field, "_ms"), "_", "-")
+	})
+}

@@ -1,0 +1,148 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"os"
+	"os/user"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
+	"github.com/natslock/natslock/cmd/natslock/internal/units"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
+)
+
+const maxExitCode = 255
+
+// lockRequest is the flags with which `lock` and `run` say how to take a lock.
+type lockRequest struct {
+	*target
+	opts client.Options
+
+	ttl, maxDuration, minHold, wait, attemptDelay units.Flag
+
+	mode         string
+	shared       bool
+	quiet        bool
+	conflictCode int
+}
+
+func leaseFlag() units.Flag { return units.Flag{Least: protocol.MinTTL, Most: protocol.MaxTTL} }
+
+func addLockFlags(cmd *cobra.Command, ttlHelp string) *lockRequest {
+	r := &lockRequest{ttl: leaseFlag(), maxDuration: leaseFlag(), conflictCode: exitNotObtained}
+	r.minHold.Most, r.wait.Most, r.attemptDelay.Most = protocol.MaxTTL, protocol.MaxWait, protocol.MaxWait
+	flags := cmd.Flags()
+	flags.Var(&r.ttl, "ttl", ttlHelp)
+	flags.Var(&r.maxDuration, "max-duration", "the lock ends this long after the grant, however it is renewed")
+	flags.VarP(&r.wait, "wait", "w", "queue for at most this long (default 30d)")
+	flags.BoolVarP(&r.opts.NoWait, "no-wait", "n", false, "try once, and do not queue")
+	flags.Var(whole[int]{&r.opts.MaxAttempts, 1, protocol.MaxAttempts}, "max-attempts", "try this many times, and do not queue")
+	flags.Var(&r.attemptDelay, "attempt-delay", "the least time between two attempts (default 1s)")
+	flags.Var(nonEmpty{&r.mode}, "mode", "the `mode`: exclusive (the default) or shared")
+	flags.BoolVarP(&r.shared, "shared", "s", false, "the same as --mode shared")
+	flags.Var(whole[int]{&r.opts.Slots, 1, protocol.MaxHolders}, "slots", "share the key among at most this many holders")
+	flags.Var(&r.minHold, "min-hold", "keep the key taken this long after the grant; implies --no-wait")
+	flags.Var(nonEmpty{&r.opts.Owner}, "owner", "who asks, such as a workflow instance (default user@host:pid)")
+	flags.StringVar(&r.opts.Note, "note", "", "`text` for whoever looks at the lock")
+	flags.Var(nonEmpty{&r.opts.Lease}, "lease", "a `name` for this request; all who give it count as one holder")
+	flags.VarP(whole[int]{&r.conflictCode, 0, maxExitCode}, "conflict-exit-code", "E", "exit with this if the lock is not obtained")
+	flags.BoolVarP(&r.quiet, "quiet", "q", false, "say nothing about waiting, or about a lock that is not obtained")
+	r.target = addTargetAndJSONFlags(cmd)
+	_ = cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions(
+		[]string{string(protocol.ModeExclusive), string(protocol.ModeShared)}, cobra.ShellCompDirectiveNoFileComp))
+	return r
+}
+
+// options checks what is peculiar to the flags. The client checks the request.
+func (r *lockRequest) options(pid int) (client.Options, error) {
+	opts := r.opts
+	switch retries := opts.MaxAttempts > 1; {
+	case opts.NoWait && (r.wait.Value > 0 || retries), r.wait.Value > 0 && opts.MaxAttempts > 0:
+		return opts, usage("give only one of --wait, --no-wait and --max-attempts")
+	case r.attemptDelay.Given && opts.MaxAttempts == 0:
+		return opts, usage("--attempt-delay needs --max-attempts")
+	case r.shared && r.mode != "" && r.mode != string(protocol.ModeShared):
+		return opts, usage("give --shared or --mode, not both")
+	case r.wait.Given && r.wait.Value == 0 && !retries:
+		opts.NoWait = true
+	}
+	opts.TTL, opts.MaxDuration, opts.MinHold, opts.Wait = r.ttl.Value, r.maxDuration.Value, r.minHold.Value, r.wait.Value
+	if r.attemptDelay.Given {
+		opts.AttemptDelay = max(r.attemptDelay.Value, time.Nanosecond) // to the client, zero is the default
+	}
+	if opts.Mode = protocol.Mode(r.mode); r.shared {
+		opts.Mode = protocol.ModeShared
+	}
+	if opts.Owner == "" {
+		opts.Owner = defaultOwner(pid)
+	}
+	return opts, nil
+}
+
+func defaultOwner(pid int) string {
+	name := strconv.Itoa(os.Getuid()) // in a container the user may have no name
+	if account, err := user.Current(); err == nil {
+		name = account.Username
+	}
+	host, _ := os.Hostname()
+	who, process := name+"@"+host, ":"+strconv.Itoa(pid)
+	return strings.ToValidUTF8(who[:min(len(who), protocol.MaxOwnerBytes-len(process))], "") + process
+}
+
+// notObtained explains why taking a lock failed.
+func (r *lockRequest) notObtained(err error) error {
+	if errors.As(err, new(guardian.Interrupt)) {
+		return err
+	}
+	r.printReply(client.Message{}, err)
+	f := &failure{code: r.conflictCode}
+	switch refused, _ := errors.AsType[*client.ReplyError](err); {
+	case errors.Is(err, client.ErrLost) && !errors.Is(err, client.ErrUnavailable):
+		f.message, f.advice = "the command did not start: "+plain(err), "Try again."
+	case errors.Is(err, client.ErrCancelled):
+		f.message, f.advice = err.Error(), "Ask again if the lock is still wanted."
+	case errors.Is(err, client.ErrHeld):
+		f.message, f.advice = refusal(refused.Message.Reply), r.adviceOn(refused.Message.Reply)
+	default:
+		return err
+	}
+	if r.quiet {
+		return exitWith(f.code)
+	}
+	return f
+}
+
+func refusal(reply protocol.Reply) string {
+	message := reply.Key + " is " + display.Held(reply.Holders, time.Now())
+	switch {
+	case reply.Attempts > 1:
+		return fmt.Sprintf("%s; gave up after %d attempts", message, reply.Attempts)
+	case reply.Waited.Duration() >= protocol.MinTTL:
+		return fmt.Sprintf("%s; gave up after %s", message, display.Span(reply.Waited.Duration()))
+	default:
+		return message
+	}
+}
+
+func (r *lockRequest) adviceOn(reply protocol.Reply) string {
+	if reply.Reason == protocol.ReasonMinHold {
+		return r.suggest("Try again then, or end the hold", "unlock", display.Word(reply.Key), "--force")
+	}
+	return r.suggest("Wait longer with --wait, or see who is in line", "status", display.Word(reply.Key))
+}
+
+// tellOfPrevious warns a person that the last holder did not finish.
+func tellOfPrevious(grant client.Grant) {
+	if previous := grant.Previous; previous != nil && previous.Ended != protocol.EndedReleased {
+		tell("the last lock on %s, of %s, ended as %s: that work may be half done",
+			grant.Key, cmp.Or(previous.Owner, "an unnamed owner"), previous.Ended)
+	}
+}

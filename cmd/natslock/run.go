@@ -1,0 +1,94 @@
+package main
+
+import (
+	"cmp"
+	"errors"
+	"os"
+	"slices"
+
+	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
+	"github.com/natslock/natslock/protocol"
+)
+
+func newRunCommand(guard *guardian.Guardian) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "run KEY... [flags] -- COMMAND [ARG...]",
+		Short: "Run a command under a lock",
+		Long: `Wait for the lock, run the command, keep the lock renewed meanwhile, and release it.
+
+If the lock cannot be kept, the command and all its descendants get SIGTERM, then SIGKILL,
+and are gone before the lease ends. Several keys are taken in sorted order, all or none.
+
+The command finds NATSLOCK_KEY, NATSLOCK_LEASE, NATSLOCK_TOKEN and NATSLOCK_PREVIOUS set for the
+first key given, and every key's token in NATSLOCK_TOKENS. --json prints on standard error.
+
+It exits as the command did, or with 75 if the lock was not obtained and 76 if it was lost.`,
+		Example: `  natslock run backup -- ./backup.sh
+  natslock run nightly --min-hold 1h -q -E 0 -- ./report.sh   # once, on one of many hosts
+  natslock run deploys --slots 5 --wait 10m -- make deploy
+  natslock run accounts/7 accounts/9 -- ./transfer 7 9 100`,
+		Args: keysAndCommand,
+	}
+	r := addLockFlags(cmd, "the lease, which is renewed at a third of this (default 30s)")
+	r.replies = os.Stderr // standard output is the command's
+	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
+		if slices.Contains(os.Args[:len(os.Args)-1], "--") { // in completion, cobra adds a dash of its own
+			return nil, cobra.ShellCompDirectiveDefault
+		}
+		return r.completeKey(cmd, args, typed)
+	}
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if guard == nil {
+			return delegate()
+		}
+		dash := cmd.ArgsLenAtDash()
+		return r.run(cmd, &guardedRun{lockRequest: r, guard: guard, keys: args[:dash], argv: args[dash:]})
+	}
+	return cmd
+}
+
+func keysAndCommand(cmd *cobra.Command, args []string) error {
+	switch dash := cmd.ArgsLenAtDash(); {
+	case dash < 0:
+		return errors.New("put -- between the key and the command, as in: natslock run backup -- ./backup.sh")
+	case dash == 0:
+		return errors.New("give a key before --, as in: natslock run backup -- ./backup.sh")
+	case dash == len(args):
+		return errors.New("give a command after --")
+	}
+	return nil
+}
+
+// delegate has a guardian run the same command line.
+func delegate() error {
+	result, err := guardian.Delegate(os.Args[1:])
+	switch {
+	case errors.Is(err, guardian.ErrKilled):
+		return &failure{exitLost, err.Error() + ", so the command was killed", "The lock ends with its lease. " + checkTheWork}
+	case errors.Is(err, guardian.ErrSurvivors):
+		return survivors(err)
+	case err != nil:
+		return err
+	case result.Interrupted:
+		return interrupted(result.Code)
+	default:
+		return exitWith(result.Code)
+	}
+}
+
+func (r *lockRequest) run(cmd *cobra.Command, run *guardedRun) (err error) {
+	if run.opts, err = r.options(run.guard.FrontPID); err != nil {
+		return err
+	}
+	// With no --ttl the lease would be all of --max-duration, and a host that died would keep the lock that long.
+	run.opts.TTL = cmp.Or(run.opts.TTL, protocol.DefaultTTL)
+	run.schedule = guardian.ScheduleFor(run.opts.LeaseLength())
+	run.opts.Margin, run.opts.PollEvery = run.schedule.Warning(), pollForForce
+	// A host that lacks the command must not use up the hold. Others may wait for a holder that builds it.
+	if _, err := guardian.Find(run.argv[0]); err != nil && run.opts.MinHold > 0 {
+		return notStarted(err)
+	}
+	return r.use(cmd.Context(), run.underLock)
+}

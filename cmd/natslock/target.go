@@ -1,0 +1,153 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"os"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
+	"github.com/natslock/natslock/sidecar/connect"
+)
+
+// target is the way to a sidecar that the flags pick, and the form in which its replies are shown.
+type target struct {
+	socket, server, bucket, domain string
+
+	json    bool
+	replies io.Writer // where --json prints
+}
+
+func addTargetFlags(cmd *cobra.Command) *target {
+	t := &target{replies: os.Stdout}
+	flags := cmd.Flags()
+	flags.SortFlags = false
+	flags.Var(nonEmpty{&t.socket}, "socket", "the `path` of the sidecar's socket (default $NATSLOCK_SOCKET, else where serve puts it)")
+	flags.Var(nonEmpty{&t.server}, "server", "go through the NATS server at this `URL`, not the socket")
+	flags.Var(nonEmpty{&t.bucket}, "bucket", "with --server, the bucket's `name` (default $NATSLOCK_BUCKET, else locks)")
+	flags.Var(nonEmpty{&t.domain}, "domain", "with --server, the `name` of its JetStream domain (default $NATSLOCK_DOMAIN)")
+	return t
+}
+
+func addTargetAndJSONFlags(cmd *cobra.Command) *target {
+	t := addTargetFlags(cmd)
+	cmd.Flags().BoolVar(&t.json, "json", false, "print the sidecar's reply as it is")
+	return t
+}
+
+func (t *target) check() error {
+	switch {
+	case t.socket != "" && t.server != "":
+		return usage("give --socket or --server, not both")
+	case t.server == "" && t.bucket+t.domain != "":
+		return usage("--bucket and --domain need --server: on a socket, the sidecar chooses the bucket")
+	}
+	return nil
+}
+
+// use calls work with a client, and explains what fails.
+func (t *target) use(ctx context.Context, work func(*client.Client) error) error {
+	if err := t.check(); err != nil {
+		return err
+	}
+	c, err := t.dial(ctx)
+	if err != nil {
+		t.printReply(client.Message{}, err)
+		return err
+	}
+	defer c.Close()
+	return t.explain(work(c))
+}
+
+func (t *target) dial(ctx context.Context) (*client.Client, error) {
+	if t.server == "" {
+		c, err := client.Dial(ctx, t.socketPath())
+		return c, t.explainSocket(err)
+	}
+	nc, err := dialNATS(t.server)
+	if err != nil {
+		return nil, &failure{exitUnavailable, err.Error(), "Check --server, and that the NATS server runs."}
+	}
+	c, err := client.OverNATS(nc, t.bucketName(), t.domainName())
+	return c, t.explain(err)
+}
+
+func (t *target) socketPath() string { return cmp.Or(t.socket, connect.FindSocket()) }
+
+func (t *target) bucketName() string {
+	return cmp.Or(t.bucket, setting("NATSLOCK_BUCKET"), protocol.DefaultBucket)
+}
+
+func (t *target) domainName() string { return cmp.Or(t.domain, setting("NATSLOCK_DOMAIN")) }
+
+func setting(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+// dialNATS takes the credentials from the environment, where ps does not show them.
+func dialNATS(url string) (*nats.Conn, error) {
+	settings, err := connect.FromEnv()
+	if err != nil {
+		return nil, err
+	}
+	settings.URL = connect.URLs(url)
+	// The client reports what matters; by default nats.go would print it as well.
+	return settings.Dial(nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+}
+
+func (t *target) explainSocket(err error) error {
+	const start = "Start one with `natslock serve`, or point to one with --socket PATH or --server URL."
+	switch path := t.socketPath(); {
+	case err == nil:
+		return nil
+	case errors.Is(err, fs.ErrPermission):
+		return &failure{exitUnavailable, "you may not connect to the sidecar's socket " + path,
+			"Join the group that owns it, or widen the sidecar's NATSLOCK_SOCKET_MODE."}
+	case errors.Is(err, fs.ErrNotExist):
+		return &failure{exitUnavailable, "no sidecar is running: there is no socket " + path, start}
+	default:
+		return &failure{exitUnavailable, "no sidecar answers: " + plain(err), start}
+	}
+}
+
+// suggest returns advice with a command that reaches the same sidecar. The words are quoted already.
+func (t *target) suggest(purpose string, words ...string) string {
+	for _, flag := range [][2]string{
+		{"--socket", t.socket}, {"--server", connect.URLs(t.server).String()}, {"--bucket", t.bucket}, {"--domain", t.domain},
+	} {
+		if flag[1] != "" {
+			words = append(words, flag[0], display.Word(flag[1]))
+		}
+	}
+	return fmt.Sprintf("%s: natslock %s", purpose, strings.Join(words, " "))
+}
+
+// printReply does nothing without --json. Where no reply came, it prints the error in the form of one.
+func (t *target) printReply(reply client.Message, err error) {
+	if !t.json {
+		return
+	}
+	if refused, ok := errors.AsType[*client.ReplyError](err); ok {
+		reply = refused.Message
+	} else if err != nil {
+		fault := &protocol.Error{Code: protocol.CodeUnavailable, Message: plain(err)}
+		reply.Raw, _ = json.Marshal(protocol.Reply{Result: protocol.ResultError, Error: fault}) // it holds only strings
+	}
+	fmt.Fprintln(t.replies, display.JSON(reply.Raw))
+}
+
+// ask sends a request that changes nothing.
+func (t *target) ask(ctx context.Context, c *client.Client, req protocol.Request) (client.Message, error) {
+	reply, err := c.Call(ctx, req, nil)
+	err = cmp.Or(err, reply.Err())
+	t.printReply(reply, err)
+	return reply, err
+}

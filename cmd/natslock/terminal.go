@@ -1,0 +1,70 @@
+package main
+
+import (
+	"fmt"
+	"math"
+	"os"
+	"os/signal"
+	"strings"
+	"syscall"
+	"time"
+
+	"golang.org/x/sys/unix"
+	"golang.org/x/term"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
+)
+
+const (
+	eraseRestOfLine   = "\x1b[K"
+	eraseRestOfScreen = "\x1b[J"
+	cursorHome        = "\x1b[H"
+	enterFullScreen   = "\x1b[?1049h\x1b[?25l"
+	leaveFullScreen   = "\x1b[?25h\x1b[?1049l"
+)
+
+func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
+
+// canRedraw reports whether f is a terminal that understands escapes.
+func canRedraw(f *os.File) bool { return isTerminal(f) && os.Getenv("TERM") != "dumb" }
+
+// inBackground reports whether f is the terminal of a shell that has another job in the foreground.
+func inBackground(f *os.File) bool {
+	foreground, err := unix.IoctlGetInt(int(f.Fd()), unix.TIOCGPGRP)
+	return err == nil && foreground != syscall.Getpgrp()
+}
+
+// terminalSize sets no bound where the terminal does not know its size.
+func terminalSize(f *os.File) (columns, rows int) {
+	columns, rows, err := term.GetSize(int(f.Fd()))
+	if err != nil || columns == 0 || rows == 0 {
+		return math.MaxInt, math.MaxInt
+	}
+	return columns, rows
+}
+
+// tell confirms to a person what a script would not want to hear.
+func tell(format string, args ...any) {
+	if isTerminal(os.Stderr) {
+		say(format, args...)
+	}
+}
+
+func printLines(lines ...string) error {
+	if _, err := fmt.Println(strings.Join(lines, "\n")); err != nil {
+		return &failure{exitUnavailable, err.Error(), "Check where standard output goes."}
+	}
+	return nil
+}
+
+// interrupted ends a command that a signal stopped. After Ctrl-C it dies of SIGINT, which a shell shows as the same
+// code: only then does the shell break off the script or loop around it.
+func interrupted(code int) error {
+	atTerminal := isTerminal(os.Stdin) || isTerminal(os.Stderr)
+	if code == guardian.Interrupt(syscall.SIGINT).ExitCode() && atTerminal {
+		signal.Reset(syscall.SIGINT)
+		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
+		time.Sleep(time.Second) // another thread gets the signal
+	}
+	return exitWith(code)
+}

@@ -1,0 +1,173 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+
+	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
+)
+
+type unlockRequest struct {
+	*target
+	ref          client.Ref
+	byKey        bool // a key was given, if only an empty one
+	force, all   bool
+	note, prefix string
+}
+
+func newUnlockCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "unlock [KEY]",
+		Short: "Release a lock",
+		Long: `Release a lock, named by its lease or its owner. It never waits for the lock.
+
+--force removes every holder, or the one with --token, and ends a minimum hold.
+The holder may still be working: "natslock run" ends its command, and others may not.`,
+		Example: `  natslock unlock orders/42 --lease "$lease"
+  natslock unlock orders/42 --owner wf-7
+  natslock unlock --owner wf-7 --all
+  natslock unlock orders/42 --force --note "the host is gone"`,
+	}
+	u := &unlockRequest{}
+	addHolderFlags(cmd, &u.ref)
+	cmd.Flags().BoolVar(&u.all, "all", false, "with --owner, release all that the owner holds")
+	cmd.Flags().Var(nonEmpty{&u.prefix}, "prefix", "with --all, only keys that begin with this")
+	cmd.Flags().BoolVar(&u.force, "force", false, "remove the holders, whoever they are")
+	cmd.Flags().StringVar(&u.note, "note", "", "with --force, `text` that says why, for the sidecar's log")
+	u.target = addTargetAndJSONFlags(cmd)
+	cmd.ValidArgsFunction, cmd.Args = u.completeKey, u.parse
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return u.use(cmd.Context(), func(c *client.Client) error { return u.send(cmd.Context(), c) })
+	}
+	return cmd
+}
+
+// addHolderFlags adds the flags with which `unlock` and `renew` name a grant.
+func addHolderFlags(cmd *cobra.Command, ref *client.Ref) {
+	cmd.Flags().Var(nonEmpty{&ref.Lease}, "lease", "the lease that lock printed")
+	cmd.Flags().Var(nonEmpty{&ref.Owner}, "owner", "the lock's owner")
+	cmd.Flags().Var(whole[uint64]{&ref.Token, 1, protocol.MaxToken}, "token", "only the grant with this token")
+}
+
+func (u *unlockRequest) parse(cmd *cobra.Command, args []string) error {
+	everyKey := u.all && !u.force
+	switch {
+	case u.force && u.ref.Lease+u.ref.Owner != "":
+		return errors.New("--force takes no --lease or --owner; pick one holder with --token")
+	case u.all && (u.ref.Lease != "" || u.ref.Token != 0):
+		return errors.New("--all takes no --lease or --token")
+	case everyKey && u.ref.Owner == "":
+		return errors.New("--all needs --owner")
+	case u.prefix != "" && (!everyKey || len(args) > 0):
+		return errors.New("--prefix needs --owner and --all, and no key")
+	case u.note != "" && !u.force:
+		return errors.New("--note needs --force")
+	case everyKey && len(args) == 0:
+		return nil
+	case !u.force && u.ref.Lease+u.ref.Owner == "":
+		return errors.New("say whose lock it is, with --lease or --owner; --force removes anyone's")
+	}
+	if err := oneKey(cmd, args); err != nil {
+		return err
+	}
+	u.ref.Key = args[0]
+	u.byKey = true
+	return nil
+}
+
+func (u *unlockRequest) send(ctx context.Context, c *client.Client) error {
+	switch {
+	case u.force:
+		return u.forceKey(ctx, c)
+	case u.all:
+		return u.unlockAll(ctx, c)
+	default:
+		return u.notHeld(u.unlock(ctx, c, u.ref))
+	}
+}
+
+func (u *unlockRequest) unlock(ctx context.Context, c *client.Client, ref client.Ref) error {
+	reply, err := c.Unlock(ctx, ref)
+	u.printReply(reply, err)
+	switch {
+	case err != nil:
+	case reply.Result == protocol.ResultSuccess:
+		tell("unlocked %s", ref.Key)
+	default:
+		tell("%s was unlocked already", ref.Key)
+	}
+	return err
+}
+
+func (u *unlockRequest) forceKey(ctx context.Context, c *client.Client) error {
+	reply, err := c.ForceUnlock(ctx, client.Force{Key: u.ref.Key, Token: u.ref.Token, All: u.ref.Token == 0, Note: u.note})
+	u.printReply(reply, err)
+	switch {
+	case errors.Is(err, client.ErrNotHeld):
+		return &failure{exitNotHeld, u.ref.Key + " has no such holder to remove", u.seeStatus(u.ref.Key)}
+	case err != nil || u.json:
+		return err
+	default:
+		return printLines(fmt.Sprintf("removed %s from %s", display.Owners(reply.Holders), display.Text(u.ref.Key)))
+	}
+}
+
+// unlockAll names each grant by its token, so it leaves alone one that the owner takes meanwhile.
+func (u *unlockRequest) unlockAll(ctx context.Context, c *client.Client) error {
+	released := 0
+	for lock, err := range u.candidates(ctx, c) {
+		if err != nil {
+			u.printReply(client.Message{}, err)
+			return err
+		}
+		for _, holder := range lock.Holders {
+			if holder.Owner != u.ref.Owner || holder.Ended != "" {
+				continue
+			}
+			switch err := u.unlock(ctx, c, client.Ref{Key: lock.Key, Owner: holder.Owner, Token: holder.Token}); {
+			case err == nil:
+				released++
+			case !errors.Is(err, client.ErrNotHeld):
+				return err
+			}
+		}
+	}
+	if u.json {
+		return nil
+	}
+	return printLines(fmt.Sprintf("released %s of %s", display.Count(released, "lock"), display.Text(u.ref.Owner)))
+}
+
+func (u *unlockRequest) candidates(ctx context.Context, c *client.Client) iter.Seq2[protocol.Status, error] {
+	if u.byKey {
+		return func(yield func(protocol.Status, error) bool) { yield(c.Status(ctx, u.ref.Key)) }
+	}
+	return c.List(ctx, client.Filter{Owner: u.ref.Owner, Prefix: u.prefix})
+}
+
+// notHeld explains why an unlock or a renewal found no grant.
+func (t *target) notHeld(err error) error {
+	refused, ok := errors.AsType[*client.ReplyError](err)
+	if !ok || !errors.Is(err, client.ErrNotHeld) {
+		return err
+	}
+	switch reply := refused.Message; {
+	case len(reply.Holders) > 1:
+		message := fmt.Sprintf("%d holders of %s match", len(reply.Holders), reply.Key)
+		return &failure{exitNotHeld, message, t.suggest("Pick one with --token; to see them", "status", display.Word(reply.Key))}
+	case reply.Ended != "":
+		return &failure{exitNotHeld, fmt.Sprintf("the lock on %s has ended already (%s)", reply.Key, reply.Ended), t.seeStatus(reply.Key)}
+	default:
+		return &failure{exitNotHeld, reply.Key + " is not held under that lease or owner", t.seeStatus(reply.Key)}
+	}
+}
+
+func (t *target) seeStatus(key string) string {
+	return t.suggest("To see who holds it", "status", display.Word(key))
+}

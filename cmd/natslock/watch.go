@@ -1,0 +1,53 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/sidecar/client"
+)
+
+func newWatchCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "watch [PREFIX]",
+		Short: "Print a line whenever a lock is granted or ends",
+		Long: `Print a line whenever a lock is granted or ends, on any sidecar of the bucket, until Ctrl-C.
+
+It needs a sidecar's socket. It is best effort: it misses what happens while that sidecar restarts.`,
+		Example: "  natslock watch orders/",
+	}
+	var prefix string
+	addPrefix(cmd, &prefix)
+	t := addTargetAndJSONFlags(cmd)
+	cmd.ValidArgsFunction = t.completeKey
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		if t.server != "" {
+			return usage("watch needs a sidecar's socket; leave out --server, or use `natslock top`")
+		}
+		return t.use(cmd.Context(), func(c *client.Client) error { return t.watch(cmd.Context(), c, prefix) })
+	}
+	return cmd
+}
+
+func (t *target) watch(ctx context.Context, c *client.Client, prefix string) error {
+	events, err := c.Watch(ctx, prefix)
+	if err != nil {
+		t.printReply(client.Message{}, err)
+		return err
+	}
+	tell("watching; Ctrl-C ends it")
+	for event := range events {
+		line := display.Change(event.Reply, time.Now())
+		if t.json {
+			line = display.JSON(event.Raw)
+		}
+		if err := printLines(line); err != nil {
+			return err
+		}
+	}
+	return errors.New("the sidecar ended the watch")
+}
