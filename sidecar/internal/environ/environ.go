@@ -4,7 +4,9 @@ package environ
 import (
 	"errors"
 	"fmt"
+	"os"
 	"reflect"
+	"slices"
 	"strings"
 
 	"github.com/kelseyhightower/envconfig"
@@ -40,4 +42,24 @@ func trimText(v reflect.Value) {
 			trimText(field)
 		}
 	}
+}
+
+// Names returns the variables that Read takes for the struct that spec points to.
+func Names[T any](spec *T) []string {
+	var names strings.Builder
+	_ = envconfig.Usagef(Prefix, spec, &names, "{{range .}}{{.Key}} {{end}}") // fails only for a spec that Read refuses
+	return strings.Fields(names.String())
+}
+
+// Strangers returns the variables that look like settings, in any case or behind a byte order mark, but are not known.
+func Strangers(known []string) (names []string) {
+	for _, entry := range os.Environ() {
+		name, _, _ := strings.Cut(entry, "=")
+		bare := strings.TrimPrefix(strings.ToUpper(strings.TrimLeft(name, "\ufeff \t")), "EXPORT ")
+		if strings.HasPrefix(bare, Prefix+"_") && !slices.Contains(known, name) {
+			names = append(names, name)
+		}
+	}
+	slices.Sort(names)
+	return names
 }

@@ -1,0 +1,142 @@
+package sidecar
+
+import (
+	"cmp"
+	"errors"
+	"fmt"
+	"io/fs"
+	"log/slog"
+	"net"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/connect"
+)
+
+const (
+	defaultSocketMode     = 0o660
+	defaultMaxRequests    = 100_000
+	defaultMaxConnections = 10_000
+
+	clusterReplicas = 3
+	maxReplicas     = 5 // JetStream's limit
+	maxLimit        = 100_000_000
+)
+
+// ErrSettings is wrapped by an error that only a change of settings will mend.
+var ErrSettings = errors.New("wrong setting")
+
+// Config is a sidecar's settings. A zero field has its default; docs/settings.md describes each.
+type Config struct {
+	Socket     string
+	SocketMode fs.FileMode
+	HTTPListen string
+	Name       string // shown as a holder's sidecar
+
+	NATS     connect.Settings
+	Bucket   string
+	Domain   string
+	Replicas int
+
+	// Embedded runs a server in the process. Exactly one of it and NATS.URL must be set.
+	Embedded       bool
+	DataDir        string
+	EmbeddedListen string
+	EmbeddedConfig string
+
+	MaxRequests    int
+	MaxConnections int
+
+	Logger  *slog.Logger // nil is slog.Default
+	Version string       // for the log, the metrics and the micro service
+}
+
+func wrongSetting(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%w: %w", ErrSettings, err)
+}
+
+func (c Config) withDefaults() (Config, error) {
+	host, _ := os.Hostname()
+	c.Name = cmp.Or(c.Name, host, "natslock")
+	c.SocketMode = cmp.Or(c.SocketMode, defaultSocketMode)
+	c.Bucket = cmp.Or(c.Bucket, protocol.DefaultBucket)
+	c.MaxRequests = cmp.Or(c.MaxRequests, defaultMaxRequests)
+	c.MaxConnections = cmp.Or(c.MaxConnections, defaultMaxConnections)
+	c.Logger = cmp.Or(c.Logger, slog.Default())
+	if err := c.check(); err != nil || c.Socket != "" {
+		return c, err
+	}
+	var err error
+	if c.Socket, err = defaultSocket(); err != nil {
+		return c, fmt.Errorf("%w; set NATSLOCK_SOCKET", err)
+	}
+	return c, nil
+}
+
+// defaultSocket makes a user's state directory a private one, as its group may be everybody's.
+func defaultSocket() (string, error) {
+	path, err := connect.DefaultSocket()
+	if err != nil || path == connect.SystemSocket {
+		return path, err
+	}
+	return path, os.MkdirAll(filepath.Dir(path), 0o700)
+}
+
+func (c Config) check() error {
+	return errors.Join(
+		c.checkStore(),
+		checkName("NATSLOCK_BUCKET", c.Bucket),
+		checkName("NATSLOCK_DOMAIN", c.Domain),
+		checkRange("NATSLOCK_REPLICAS", cmp.Or(c.Replicas, 1), maxReplicas),
+		checkRange("NATSLOCK_MAX_REQUESTS", c.MaxRequests, maxLimit),
+		checkRange("NATSLOCK_MAX_CONNECTIONS", c.MaxConnections, maxLimit),
+		checkPath("NATSLOCK_SOCKET", c.Socket),
+		checkPath("NATSLOCK_DATA_DIR", c.DataDir),
+		checkAddress("NATSLOCK_HTTP_LISTEN", c.HTTPListen),
+	)
+}
+
+func (c Config) checkStore() error {
+	switch {
+	case c.Embedded && c.NATS.URL != "":
+		return errors.New("NATSLOCK_EMBEDDED is true and NATSLOCK_NATS_URL is set; the locks can be in one place only, so unset one")
+	case !c.Embedded && c.NATS.URL == "":
+		return errors.New("there is no NATS URL, and NATSLOCK_EMBEDDED is false, as it is by default in a Kubernetes pod; " +
+			"set NATSLOCK_NATS_URL, or NATSLOCK_EMBEDDED=true for locks that no other host shares")
+	}
+	return nil
+}
+
+func checkName(setting, name string) error {
+	if err := protocol.CheckName(name); name != "" && err != nil {
+		return fmt.Errorf("%s: %w", setting, err)
+	}
+	return nil
+}
+
+func checkRange(setting string, n, most int) error {
+	if n < 1 || n > most {
+		return fmt.Errorf("%s=%d must be from 1 to %d", setting, n, most)
+	}
+	return nil
+}
+
+// checkPath refuses what only a shell would have understood, a URL, and an abstract socket, which has no mode.
+func checkPath(setting, path string) error {
+	if strings.IndexAny(path, `~$"'@`) == 0 || strings.Contains(path, "://") || strings.Contains(path, " #") {
+		return fmt.Errorf("%s must be a plain path such as /var/lib/natslock: no ~, $, @, quotes, scheme or comment", setting)
+	}
+	return nil
+}
+
+func checkAddress(setting, address string) error {
+	if _, _, err := net.SplitHostPort(address); address != "" && (err != nil || strings.Contains(address, "/")) {
+		return fmt.Errorf("%s must be a host and port such as 127.0.0.1:9464, or :9464 for every address", setting)
+	}
+	return nil
+}

@@ -1,0 +1,122 @@
+package sidecar
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"log/slog"
+	"os"
+	"slices"
+	"strings"
+
+	"github.com/natslock/natslock/sidecar/connect"
+	"github.com/natslock/natslock/sidecar/internal/environ"
+)
+
+const (
+	urlVariable         = "NATSLOCK_NATS_URL"
+	fallbackURLVariable = "NATS_URL"
+)
+
+// setByRun are the variables that a command under `natslock run` inherits.
+var setByRun = []string{"NATSLOCK_KEY", "NATSLOCK_LEASE", "NATSLOCK_TOKEN", "NATSLOCK_TOKENS", "NATSLOCK_PREVIOUS"}
+
+// variables are the NATSLOCK_ variables.
+type variables struct {
+	connect.Settings
+
+	Socket     string
+	SocketMode octal  `split_words:"true"`
+	HTTPListen string `split_words:"true"`
+	Name       string
+
+	Bucket   string
+	Domain   string
+	Replicas count
+
+	Embedded       toggle
+	DataDir        string `split_words:"true"`
+	EmbeddedListen string `split_words:"true"`
+	EmbeddedConfig string `split_words:"true"`
+
+	MaxRequests    count `split_words:"true"`
+	MaxConnections count `split_words:"true"`
+
+	LogFormat logFormat `split_words:"true"`
+	LogLevel  logLevel  `split_words:"true"`
+}
+
+// ConfigFromEnv reads the NATSLOCK_ variables. The Config's Logger writes to log, and has
+// warned there of variables that look like mistakes. Every error wraps [ErrSettings].
+func ConfigFromEnv(log io.Writer) (Config, error) {
+	var v variables
+	if err := environ.Read(&v); err != nil {
+		return Config{}, wrongSetting(err)
+	}
+	config := v.config(log)
+	suspects := slices.Concat(emptyURLs(), unknownVariables())
+	if config.Embedded && v.Embedded == unset && len(suspects) > 0 {
+		return Config{}, wrongSetting(errors.New(strings.Join(suspects, "; ") + ". A sidecar that runs its own server " +
+			"by mistake shares its locks with nobody: correct or unset that, or set NATSLOCK_EMBEDDED=true"))
+	}
+	for _, warning := range slices.Concat(suspects, unused(config)) {
+		config.Logger.Warn(warning)
+	}
+	return config, nil
+}
+
+func (v variables) config(log io.Writer) Config {
+	c := Config{
+		Socket: v.Socket, SocketMode: fs.FileMode(v.SocketMode), HTTPListen: v.HTTPListen, Name: v.Name,
+		NATS: v.Settings, Bucket: v.Bucket, Domain: v.Domain, Replicas: int(v.Replicas),
+		DataDir: v.DataDir, EmbeddedListen: v.EmbeddedListen, EmbeddedConfig: v.EmbeddedConfig,
+		MaxRequests: int(v.MaxRequests), MaxConnections: int(v.MaxConnections),
+		Logger: v.LogFormat.logger(log, slog.Level(v.LogLevel)),
+	}
+	// NATS_URL may be meant for other programs, so it gives way to a server that is asked for by name.
+	if c.NATS.URL = urlIn(urlVariable); c.NATS.URL == "" && v.Embedded != on {
+		c.NATS.URL = urlIn(fallbackURLVariable)
+	}
+	inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""
+	c.Embedded = v.Embedded == on || v.Embedded == unset && c.NATS.URL == "" && !inPod
+	return c
+}
+
+func urlIn(variable string) connect.URLs {
+	return connect.URLs(strings.Trim(os.Getenv(variable), ", \t\r\n"))
+}
+
+func emptyURLs() (found []string) {
+	for _, name := range []string{urlVariable, fallbackURLVariable} {
+		if _, set := os.LookupEnv(name); set && urlIn(name) == "" {
+			found = append(found, name+" is set but empty")
+		}
+	}
+	return found
+}
+
+func unknownVariables() (found []string) {
+	for _, name := range environ.Strangers(slices.Concat(environ.Names(new(variables)), setByRun)) {
+		hint := ""
+		if upper := strings.ToUpper(name); strings.Contains(upper, "URL") || strings.Contains(upper, "SERVER") {
+			hint = " (the server's address goes in " + urlVariable + ")"
+		}
+		found = append(found, fmt.Sprintf("%+q is not a setting%s", name, hint))
+	}
+	return found
+}
+
+// unused names the settings that the choice between a URL and an embedded server leaves without effect.
+func unused(c Config) (found []string) {
+	if c.Embedded && c.NATS.URL == "" && urlIn(fallbackURLVariable) != "" {
+		found = append(found, "NATS_URL is ignored, as NATSLOCK_EMBEDDED is true")
+	}
+	if c.Embedded && c.EmbeddedConfig == "" && c.NATS.Creds+c.NATS.NKey+c.NATS.CA+c.NATS.Cert != "" {
+		found = append(found, "the credentials, NKey and TLS files are ignored, as there is no "+urlVariable)
+	}
+	if c.NATS.URL != "" && !c.Embedded && c.EmbeddedConfig != "" {
+		found = append(found, "NATSLOCK_EMBEDDED_CONFIG is ignored, as there is a NATS URL")
+	}
+	return found
+}

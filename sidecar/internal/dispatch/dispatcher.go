@@ -1,0 +1,97 @@
+// Package dispatch is the one way from a front end to the locks. It parses each
+// request, holds it to the sidecar's limits, hands it to kvlock and counts the answer.
+package dispatch
+
+import (
+	"fmt"
+	"sync/atomic"
+
+	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/internal/metrics"
+)
+
+// holdersReserve is how far beyond the limit on open requests a holder's own may go.
+// Without it a full queue would shut out the very unlock that it waits for.
+const holdersReserve = 10_000
+
+// Options are what a Dispatcher works with.
+type Options struct {
+	Locker         *kvlock.Locker
+	Metrics        *metrics.Metrics
+	MaxRequests    int
+	MaxConnections int
+
+	// Trouble returns what is known to be wrong with the link to NATS, if anything. It must not block.
+	Trouble func() error
+}
+
+// Dispatcher serves every front end of a sidecar.
+type Dispatcher struct {
+	Options
+	requests, connections gauge
+}
+
+// New returns a dispatcher with no sessions.
+func New(options Options) *Dispatcher {
+	d := &Dispatcher{Options: options}
+	d.Metrics.Gauge("open_requests", "Requests that have no answer yet, and watches.", d.requests.value)
+	d.Metrics.Gauge("connections", "Open connections to the socket.", d.connections.value)
+	return d
+}
+
+// Connect returns the session of a new socket connection, or why it is refused.
+func (d *Dispatcher) Connect(pid int) (*Session, *protocol.Error) {
+	if !d.connections.raise(d.MaxConnections) {
+		refusal := overloaded(d.MaxConnections, "connections", "NATSLOCK_MAX_CONNECTIONS")
+		d.Metrics.Sent("", &protocol.Reply{Error: refusal})
+		return nil, refusal
+	}
+	return d.newSession(kvlock.SessionOptions{PID: pid}), nil
+}
+
+// Connectionless returns a session for requests that come over NATS. It lasts as long as the locker.
+func (d *Dispatcher) Connectionless() *Session {
+	return d.newSession(kvlock.SessionOptions{Connectionless: true})
+}
+
+func (d *Dispatcher) admit(op protocol.Op) *protocol.Error {
+	limit := d.MaxRequests
+	if op == protocol.OpUnlock || op == protocol.OpRenew || op == protocol.OpForceUnlock {
+		limit += holdersReserve
+	}
+	if !d.requests.raise(limit) {
+		return overloaded(d.MaxRequests, "open requests", "NATSLOCK_MAX_REQUESTS")
+	}
+	return nil
+}
+
+func overloaded(limit int, what, setting string) *protocol.Error {
+	message := fmt.Sprintf("this sidecar is at its limit of %d %s; try later, or raise %s", limit, what, setting)
+	return &protocol.Error{Code: protocol.CodeOverloaded, Message: message}
+}
+
+// explain keeps a refused login or permission from looking like a time-out.
+func (d *Dispatcher) explain(err *protocol.Error) *protocol.Error {
+	if err == nil || err.Code != protocol.CodeUnavailable {
+		return err
+	}
+	if cause := d.Trouble(); cause != nil {
+		return &protocol.Error{Code: err.Code, Message: fmt.Sprintf("%s (%v)", err.Message, cause)}
+	}
+	return err
+}
+
+type gauge struct{ atomic.Int64 }
+
+func (g *gauge) value() int { return int(g.Load()) }
+
+// raise adds one, unless that would pass limit.
+func (g *gauge) raise(limit int) bool {
+	for n := g.Load(); n < int64(limit); n = g.Load() {
+		if g.CompareAndSwap(n, n+1) {
+			return true
+		}
+	}
+	return false
+}

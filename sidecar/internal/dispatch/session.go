@@ -1,0 +1,108 @@
+package dispatch
+
+import (
+	"context"
+	"sync"
+
+	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/protocol"
+)
+
+// Session is the requests of one connection.
+type Session struct {
+	dispatcher *Dispatcher
+	locks      *kvlock.Session
+
+	mu       sync.Mutex
+	open     int    // this session's share of the dispatcher's open requests
+	standing bool   // a watch, a bound lock or a grant with events has succeeded, so the connection itself matters
+	settled  func() // see WhenSettled
+	ended    bool
+}
+
+func (d *Dispatcher) newSession(options kvlock.SessionOptions) *Session {
+	return &Session{dispatcher: d, locks: d.Locker.NewSession(options)}
+}
+
+// Handle starts the request in data, which it does not keep, and never blocks. subjectOp is as for
+// [protocol.ParseRequest]. send gets the events and the one answer, on any goroutine, and must not block.
+func (s *Session) Handle(data []byte, subjectOp protocol.Op, send func(protocol.Reply)) {
+	request, err := protocol.ParseRequest(data, subjectOp)
+	if err == nil {
+		err = s.admit(request.Op)
+	}
+	if err != nil {
+		reply := request.ErrorReply(err)
+		s.dispatcher.Metrics.Sent(request.Op, &reply)
+		send(reply)
+		return
+	}
+	s.locks.Submit(request, s.relay(request.Op, request.Bind || request.Events, send))
+}
+
+func (s *Session) admit(op protocol.Op) *protocol.Error {
+	err := s.dispatcher.admit(op)
+	if err == nil {
+		s.mu.Lock()
+		s.open++
+		s.mu.Unlock()
+	}
+	return err
+}
+
+// relay frees a request's place before it sends the answer, so that a client may send its next at once.
+func (s *Session) relay(op protocol.Op, stands bool, send func(protocol.Reply)) func(protocol.Reply) {
+	return func(reply protocol.Reply) {
+		reply.Error = s.dispatcher.explain(reply.Error)
+		s.dispatcher.Metrics.Sent(op, &reply)
+		s.mu.Lock()
+		defer s.mu.Unlock()
+		succeeded := reply.Result == protocol.ResultSuccess
+		s.standing = s.standing || succeeded && stands
+		if reply.Result != "" && !s.ended && (op != protocol.OpWatch || !succeeded) {
+			s.open--
+			s.dispatcher.requests.Add(-1)
+		}
+		send(reply)
+		s.checkSettled()
+	}
+}
+
+// WhenSettled calls f, which must not block, once the session has nothing more to send or to keep.
+// No request may follow.
+func (s *Session) WhenSettled(f func()) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.settled = f
+	s.checkSettled()
+}
+
+func (s *Session) checkSettled() {
+	if s.settled != nil && s.open == 0 && !s.standing {
+		s.settled()
+		s.settled = nil
+	}
+}
+
+// Pace blocks while many of the session's requests have yet to reach the store.
+func (s *Session) Pace(ctx context.Context) { s.locks.Pace(ctx) }
+
+// Close ends a session whose client has closed or died. Its bound locks are unlocked.
+func (s *Session) Close() {
+	s.locks.Close()
+	s.end()
+}
+
+// Abandon ends a session whose client may still be working. Its bound locks stay until their leases end.
+func (s *Session) Abandon() {
+	s.locks.Abandon()
+	s.end()
+}
+
+func (s *Session) end() {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.ended = true
+	s.dispatcher.requests.Add(-int64(s.open))
+	s.dispatcher.connections.Add(-1)
+}

@@ -1,0 +1,101 @@
+package embedded
+
+import (
+	"crypto/tls"
+	"fmt"
+	"net"
+	"net/netip"
+	"slices"
+	"strconv"
+
+	"github.com/nats-io/nats-server/v2/server"
+)
+
+// listener is one port of the server. Whoever gets through any but a read-only one can change every lock.
+type listener struct {
+	name     string
+	host     string
+	port     int // 0 if it is closed
+	guarded  bool
+	readOnly bool
+	remedy   string
+}
+
+func checkListeners(o *server.Options) error {
+	for _, l := range listeners(o) {
+		if l.port != 0 && !l.guarded && !isLoopback(l.host) {
+			address := net.JoinHostPort(l.host, strconv.Itoa(max(l.port, 0)))
+			return fmt.Errorf("the embedded server's %s port would listen on %s, beyond loopback, without authentication; %s",
+				l.name, address, l.remedy)
+		}
+	}
+	return nil
+}
+
+func isLoopback(host string) bool {
+	address, err := netip.ParseAddr(host)
+	return host == "localhost" || err == nil && address.IsLoopback()
+}
+
+func listeners(o *server.Options) []listener {
+	const (
+		forClients = "set NATSLOCK_NATS_TOKEN, or NATSLOCK_NATS_USER and NATSLOCK_NATS_PASSWORD, or give every user " +
+			"in NATSLOCK_EMBEDDED_CONFIG a secret and have no no_auth_user"
+		forPeers   = "give its block in NATSLOCK_EMBEDDED_CONFIG a user and password, or TLS with verify and a ca_file"
+		forLookers = "it has none, so keep it on " + loopback
+	)
+	clientPort := o.Port
+	if o.DontListen {
+		clientPort = 0
+	}
+	ws, mqtt := &o.Websocket, &o.MQTT
+	return []listener{
+		{"client", o.Host, clientPort, usersGuarded(o) || verifies(o.TLSConfig) && !o.AllowNonTLS, false, forClients},
+		{"cluster", o.Cluster.Host, o.Cluster.Port, hasLogin(o.Cluster.Username, o.Cluster.Password) || verifies(o.Cluster.TLSConfig), false, forPeers},
+		{"gateway", o.Gateway.Host, o.Gateway.Port, hasLogin(o.Gateway.Username, o.Gateway.Password) || verifies(o.Gateway.TLSConfig), false, forPeers},
+		{"leaf node", o.LeafNode.Host, o.LeafNode.Port, leavesGuarded(o) || verifies(o.LeafNode.TLSConfig), false, forPeers},
+		{"WebSocket", ws.Host, ws.Port, overrideGuarded(o, ws.NoAuthUser, ws.Username, ws.Password, ws.Token) || verifies(ws.TLSConfig), false, forPeers},
+		{"MQTT", mqtt.Host, mqtt.Port, overrideGuarded(o, mqtt.NoAuthUser, mqtt.Username, mqtt.Password, mqtt.Token) || verifies(mqtt.TLSConfig), false, forPeers},
+		{"monitoring", o.HTTPHost, o.HTTPPort | o.HTTPSPort, false, true, forLookers},
+		{"profiling", o.Host, o.ProfPort, false, true, forLookers},
+	}
+}
+
+func hasLogin(user, password string) bool { return user != "" && password != "" }
+
+// verifies wants authorities of the file's own: with the system's, any public certificate would get in.
+func verifies(config *tls.Config) bool {
+	return config != nil && config.ClientAuth == tls.RequireAndVerifyClientCert && config.ClientCAs != nil
+}
+
+func lacksPassword(user *server.User) bool { return user.Password == "" }
+
+func usersGuarded(o *server.Options) bool {
+	if o.NoAuthUser != "" || slices.ContainsFunc(o.Users, lacksPassword) || o.Username != "" && o.Password == "" {
+		return false
+	}
+	return namesUsers(o)
+}
+
+func leavesGuarded(o *server.Options) bool {
+	switch leaf := &o.LeafNode; {
+	case leaf.Username != "":
+		return leaf.Password != ""
+	case leaf.Nkey != "":
+		return true
+	case len(leaf.Users) > 0:
+		return !slices.ContainsFunc(leaf.Users, lacksPassword)
+	}
+	return usersGuarded(o)
+}
+
+// overrideGuarded is for a port whose block may replace the server's own authentication.
+func overrideGuarded(o *server.Options, noAuthUser, user, password, token string) bool {
+	switch {
+	case noAuthUser != "" || slices.ContainsFunc(o.Users, lacksPassword):
+		return false
+	case user+token != "":
+		return token != "" || password != ""
+	}
+	return usersGuarded(o)
+}

@@ -1,0 +1,141 @@
+// Package metrics counts what a sidecar does, for Prometheus. No label holds text from a request.
+package metrics
+
+import (
+	"net/http"
+	"slices"
+	"time"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promauto"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+
+	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	namespace = "natslock"
+	unknown   = "unknown"
+)
+
+var (
+	ops     = protocol.Ops()
+	seconds = []float64{.001, .005, .025, .1, .25, 1, 5, 30, 120, 600, 3600, 6 * 3600, 24 * 3600}
+)
+
+// Metrics are those of one sidecar.
+type Metrics struct {
+	registry *prometheus.Registry
+
+	requests, errors, ended, lost *prometheus.CounterVec
+	waited                        *prometheus.HistogramVec
+	held                          prometheus.Histogram
+	dropped                       prometheus.Counter
+}
+
+// New returns metrics that are all zero.
+func New(version string) *Metrics {
+	m := &Metrics{registry: prometheus.NewRegistry()}
+	m.registry.MustRegister(collectors.NewProcessCollector(collectors.ProcessCollectorOpts{Namespace: namespace}))
+	m.requests = m.counters("requests_total", "Requests answered, by operation and result.", "op", "result")
+	m.errors = m.counters("errors_total", "Error replies, by code.", "code")
+	m.ended = m.counters("grants_ended_total", "Grants whose end this sidecar wrote, by how they ended.", "how")
+	m.lost = m.counters("lost_events_total", "Lost events sent to holders, by reason.", "reason")
+
+	auto := promauto.With(m.registry)
+	m.waited = auto.NewHistogramVec(histogram("wait_seconds", "Time from a lock request to its answer, by result."), []string{"result"})
+	m.held = auto.NewHistogram(histogram("hold_seconds", "Time from a grant to its end."))
+	m.dropped = auto.NewCounter(prometheus.CounterOpts(named("dropped_total",
+		"Connections dropped for not reading, and NATS replies that could not be sent.")))
+
+	build := named("build_info", "Always 1, with the version as a label.")
+	build.ConstLabels = prometheus.Labels{"version": version}
+	auto.NewGauge(prometheus.GaugeOpts(build)).Set(1)
+	m.startAtZero()
+	return m
+}
+
+func named(name, help string) prometheus.Opts {
+	return prometheus.Opts{Namespace: namespace, Name: name, Help: help}
+}
+
+func histogram(name, help string) prometheus.HistogramOpts {
+	return prometheus.HistogramOpts{Namespace: namespace, Name: name, Help: help, Buckets: seconds}
+}
+
+func (m *Metrics) counters(name, help string, labels ...string) *prometheus.CounterVec {
+	return promauto.With(m.registry).NewCounterVec(prometheus.CounterOpts(named(name, help)), labels)
+}
+
+// startAtZero makes each series exist before its first event, which increase() would otherwise miss.
+func (m *Metrics) startAtZero() {
+	for _, result := range []protocol.Result{protocol.ResultSuccess, protocol.ResultFailure, protocol.ResultError} {
+		for _, op := range ops {
+			m.requests.WithLabelValues(string(op), string(result))
+		}
+	}
+	touch(m.errors, protocol.CodeInvalidRequest, protocol.CodeTooLarge, protocol.CodeOverloaded, protocol.CodeUnavailable, protocol.CodeInternal)
+	touch(m.ended, protocol.EndedReleased, protocol.EndedExpired, protocol.EndedDisconnected, protocol.EndedForced)
+	touch(m.lost, protocol.ReasonExpired, protocol.ReasonUnreachable, protocol.ReasonForced, protocol.ReasonReleased, protocol.ReasonRebound)
+	m.waited.WithLabelValues(string(protocol.ResultSuccess))
+	m.waited.WithLabelValues(string(protocol.ResultFailure))
+}
+
+func touch[T ~string](counters *prometheus.CounterVec, labels ...T) {
+	for _, label := range labels {
+		counters.WithLabelValues(string(label))
+	}
+}
+
+// Sent counts an answer to, or an event of, a request for op.
+func (m *Metrics) Sent(op protocol.Op, reply *protocol.Reply) {
+	switch {
+	case reply.Event == protocol.EventLost:
+		m.lost.WithLabelValues(string(reply.Reason)).Inc()
+	case reply.Error != nil:
+		m.errors.WithLabelValues(string(reply.Error.Code)).Inc()
+	case op == protocol.OpLock && reply.Result != "":
+		m.waited.WithLabelValues(string(reply.Result)).Observe(reply.Waited.Duration().Seconds())
+	}
+	if !slices.Contains(ops, op) {
+		op = unknown
+	}
+	if reply.Result != "" {
+		m.requests.WithLabelValues(string(op), string(reply.Result)).Inc()
+	}
+}
+
+// Ended counts the end of a grant.
+func (m *Metrics) Ended(how protocol.Ending, held time.Duration) {
+	m.ended.WithLabelValues(string(how)).Inc()
+	m.held.Observe(held.Seconds())
+}
+
+// Dropped counts a connection or a reply that the sidecar gave up on.
+func (m *Metrics) Dropped() { m.dropped.Inc() }
+
+// Gauge adds a value that is read at each scrape.
+func (m *Metrics) Gauge(name, help string, read func() int) {
+	promauto.With(m.registry).NewGaugeFunc(prometheus.GaugeOpts(named(name, help)), func() float64 { return float64(read()) })
+}
+
+// Follow adds a locker's own figures.
+func (m *Metrics) Follow(stats func() kvlock.Stats) {
+	m.Gauge("waiters", "Lock requests that wait in this sidecar.", func() int { return stats().Waiters })
+	m.Gauge("busy_keys", "Keys that this sidecar has work for.", func() int { return stats().BusyKeys })
+	m.total("store_writes_total", "Writes to the store.", func() uint64 { return stats().Writes })
+	m.total("store_reads_total", "Reads from the store.", func() uint64 { return stats().Reads })
+	m.total("store_conflicts_total", "Writes refused because another came first.", func() uint64 { return stats().Conflicts })
+	m.total("store_errors_total", "Reads and writes that failed or got no answer.", func() uint64 { return stats().StoreErrors })
+}
+
+func (m *Metrics) total(name, help string, read func() uint64) {
+	promauto.With(m.registry).NewCounterFunc(prometheus.CounterOpts(named(name, help)), func() float64 { return float64(read()) })
+}
+
+// Handler serves the metrics.
+func (m *Metrics) Handler() http.Handler {
+	return promhttp.HandlerFor(m.registry, promhttp.HandlerOpts{DisableCompression: true})
+}

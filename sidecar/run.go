@@ -1,0 +1,78 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/coreos/go-systemd/v22/daemon"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// storeGrace is how long systemd's start waits for the store. The first box of a cluster must count as started without it.
+const storeGrace = 5 * time.Second
+
+// Run runs a sidecar until ctx ends, and then returns nil, or until it fails. It keeps systemd informed.
+func Run(ctx context.Context, config Config) error {
+	s, err := Start(config)
+	if err != nil {
+		return err
+	}
+	defer s.Stop()
+	defer notify(daemon.SdNotifyStopping)
+	defer context.AfterFunc(ctx, func() { s.end(errStopped) })()
+
+	s.reportStart()
+	<-s.life.Done()
+	if err := context.Cause(s.life); !errors.Is(err, errStopped) {
+		return err
+	}
+	s.config.Logger.Info("stopping; every lock stays until it is unlocked or its lease ends")
+	return nil
+}
+
+func (s *Sidecar) reportStart() {
+	grace, cancel := context.WithTimeout(context.Background(), storeGrace)
+	defer cancel()
+	if err := s.WaitReady(grace); err != nil && s.life.Err() == nil {
+		s.config.Logger.Warn("still waiting for the store; requests are answered unavailable", "error", err)
+		notify(daemon.SdNotifyReady + "\nSTATUS=Waiting for the store")
+	}
+	if s.WaitReady(context.Background()) == nil {
+		notify(daemon.SdNotifyReady + "\nSTATUS=Serving locks")
+	}
+}
+
+func notify(state string) { _, _ = daemon.SdNotify(false, state) }
+
+// announce says where the locks are and who can reach them.
+func (s *Sidecar) announce() {
+	log := s.config.Logger
+	switch {
+	case s.server == nil:
+		log.Info("keeping locks in NATS", "url", s.config.NATS.URL)
+	case s.server.Clustered():
+		log.Info("running an embedded NATS server as one of a cluster", "data", s.server.DataDir())
+	case s.server.Linked():
+		log.Info("running an embedded NATS server that is linked to others; the locks in its own store are local to it", "data", s.server.DataDir())
+	default:
+		log.Info("running an embedded NATS server: these locks are local to it; set NATSLOCK_NATS_URL to share them with other hosts",
+			"data", s.server.DataDir())
+	}
+	if s.server != nil && s.server.TrustsEveryone() {
+		log.Warn("the embedded server has a port without authentication, so every local user is trusted, whatever the socket's mode; " +
+			"set NATSLOCK_NATS_TOKEN, or NATSLOCK_EMBEDDED_LISTEN=off")
+	}
+}
+
+func (s *Sidecar) announceReady() {
+	details := []any{"socket", s.config.Socket, "subject", protocol.Subject(s.locker.Domain(), s.config.Bucket, "*")}
+	if url := s.EmbeddedURL(); url != "" {
+		details = append(details, "nats", url)
+	}
+	if s.http != nil {
+		details = append(details, "http", s.HTTPAddr())
+	}
+	s.config.Logger.Info("ready", append(details, "version", s.config.Version)...)
+}

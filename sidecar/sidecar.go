@@ -1,0 +1,206 @@
+// Package sidecar is the program behind `natslock serve`: it offers the locks of one bucket
+// on a Unix socket and over NATS, from a server of its own or from one that it is pointed at.
+//
+// A request goes from a front end (internal/socket or internal/service) through
+// internal/dispatch to package kvlock. This package reads the settings and joins the parts.
+package sidecar
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/sidecar/internal/dispatch"
+	"github.com/natslock/natslock/sidecar/internal/embedded"
+	"github.com/natslock/natslock/sidecar/internal/metrics"
+	"github.com/natslock/natslock/sidecar/internal/service"
+	"github.com/natslock/natslock/sidecar/internal/socket"
+)
+
+// Sidecar is a running sidecar.
+type Sidecar struct {
+	config  Config
+	metrics *metrics.Metrics
+	link    *link
+
+	// The parts, in the order in which they start. Those that have not are nil.
+	server  *embedded.Server
+	nc      *nats.Conn
+	locker  *kvlock.Locker
+	service *service.Service
+	http    *httpServer
+	socket  *socket.Server
+
+	life       context.Context // ends with the cause of a failure, or at Stop
+	end        context.CancelCauseFunc
+	ready      chan struct{}
+	background sync.WaitGroup
+	stop       sync.Once
+}
+
+// Start returns once the sidecar takes requests. It does not wait for the store:
+// until that can be reached, the answer is `unavailable`.
+func Start(config Config) (*Sidecar, error) {
+	config, err := config.withDefaults()
+	if err != nil {
+		return nil, wrongSetting(err)
+	}
+	s := &Sidecar{config: config, metrics: metrics.New(config.Version), ready: make(chan struct{})}
+	s.life, s.end = context.WithCancelCause(context.Background())
+	s.link = newLink(config.Logger, s.end)
+	for _, start := range []func() error{s.connect, s.startLocker, s.startFrontEnds} {
+		if err := start(); err != nil {
+			s.Stop()
+			return nil, err
+		}
+	}
+	s.announce()
+	s.background.Go(s.openStore)
+	return s, nil
+}
+
+func (s *Sidecar) connect() (err error) {
+	dial := s.config.NATS.Dial
+	if s.config.Embedded {
+		if err := s.startServer(); err != nil {
+			return err
+		}
+		dial = s.server.Dial
+	}
+	s.nc, err = dial(append(s.link.options(), nats.Name("natslock "+s.config.Name))...)
+	return wrongSetting(err) // it keeps trying a server that is away, so nothing else fails here
+}
+
+func (s *Sidecar) startServer() (err error) {
+	c := &s.config
+	s.server, err = embedded.New(embedded.Options{
+		Name: c.Name, DataDir: c.DataDir, Listen: c.EmbeddedListen, ConfigFile: c.EmbeddedConfig, Login: c.NATS, Log: c.Logger,
+	})
+	if err != nil {
+		return wrongSetting(err)
+	}
+	if s.server.Clustered() {
+		c.Replicas = cmp.Or(c.Replicas, clusterReplicas) // the first box up must not settle for fewer
+	}
+	return s.server.Start()
+}
+
+func (s *Sidecar) startLocker() (err error) {
+	c := &s.config
+	s.locker, err = kvlock.Start(s.nc, kvlock.Options{
+		Bucket: c.Bucket, Domain: c.Domain, Replicas: c.Replicas, Name: c.Name, Logger: c.Logger, OnEnded: s.metrics.Ended,
+	})
+	if err == nil {
+		s.metrics.Follow(s.locker.Stats)
+	}
+	return wrongSetting(err)
+}
+
+// startFrontEnds opens the socket last, so that whoever finds it finds the rest.
+func (s *Sidecar) startFrontEnds() (err error) {
+	c := &s.config
+	dispatcher := dispatch.New(dispatch.Options{
+		Locker: s.locker, Metrics: s.metrics, MaxRequests: c.MaxRequests, MaxConnections: c.MaxConnections, Trouble: s.link.trouble,
+	})
+	s.service = service.New(s.nc, service.Identity{Bucket: c.Bucket, Sidecar: c.Name, Version: c.Version}, dispatcher, c.Logger)
+	if c.HTTPListen != "" {
+		if s.http, err = s.listenHTTP(); err != nil {
+			return err
+		}
+	}
+	if s.socket, err = socket.Listen(c.Socket, c.SocketMode, dispatcher, c.Logger); err != nil || !s.nc.IsConnected() {
+		return err
+	}
+	return s.service.Serve(s.likelyDomain())
+}
+
+// likelyDomain is the bucket's domain as far as that is known without the store.
+func (s *Sidecar) likelyDomain() string { return cmp.Or(s.config.Domain, s.nc.ConnectedDomain()) }
+
+// openStore takes requests over NATS even before the store answers, since `unavailable` says more than silence.
+func (s *Sidecar) openStore() {
+	if s.server != nil {
+		s.background.Go(s.followServer)
+	}
+	select {
+	case <-s.link.connected:
+	case <-s.life.Done():
+		return
+	}
+	if err := s.serveBucket(); err != nil {
+		s.end(err)
+		return
+	}
+	s.announceReady()
+	close(s.ready)
+}
+
+func (s *Sidecar) serveBucket() error {
+	if err := s.service.Serve(s.likelyDomain()); err != nil {
+		return err
+	}
+	if err := s.locker.WaitReady(s.life); err != nil {
+		return err
+	}
+	return s.service.Serve(s.locker.Domain())
+}
+
+func (s *Sidecar) followServer() {
+	select {
+	case err := <-s.server.Failed():
+		s.end(err)
+	case <-s.life.Done():
+	}
+}
+
+// WaitReady returns nil once the bucket is open. Else it returns the failure that ended the sidecar, or why it still waits.
+func (s *Sidecar) WaitReady(ctx context.Context) error {
+	select {
+	case <-s.ready:
+		return nil
+	case <-s.life.Done():
+		return context.Cause(s.life)
+	case <-ctx.Done():
+		return fmt.Errorf("the store is not ready: %w", cmp.Or(s.link.trouble(), s.locker.WaitReady(ctx), ctx.Err()))
+	}
+}
+
+// Socket returns the path of the socket.
+func (s *Sidecar) Socket() string { return s.config.Socket }
+
+// EmbeddedURL returns where NATS clients reach the embedded server, or "" if there is none or its port is off.
+func (s *Sidecar) EmbeddedURL() string {
+	if s.server == nil {
+		return ""
+	}
+	return s.server.URL()
+}
+
+var errStopped = errors.New("the sidecar is stopping")
+
+// Stop answers the open requests and frees the socket, the ports and the data directory. It releases no lock.
+func (s *Sidecar) Stop() {
+	s.stop.Do(func() {
+		s.end(errStopped)
+		s.background.Wait()
+		ifStarted(s.socket, (*socket.Server).StopAccepting)
+		ifStarted(s.service, (*service.Service).StopAccepting)
+		ifStarted(s.locker, (*kvlock.Locker).Close)
+		ifStarted(s.service, (*service.Service).Close)
+		ifStarted(s.socket, (*socket.Server).Close)
+		ifStarted(s.http, (*httpServer).close)
+		ifStarted(s.nc, (*nats.Conn).Close)
+		ifStarted(s.server, (*embedded.Server).Stop)
+	})
+}
+
+func ifStarted[T any](part *T, stop func(*T)) {
+	if part != nil {
+		stop(part)
+	}
+}

@@ -1,0 +1,87 @@
+package sidecar
+
+import (
+	"errors"
+	"io"
+	"log/slog"
+	"strconv"
+	"strings"
+)
+
+// The types of the variables that are not plain text. Each takes an empty value as unset.
+
+type count int
+
+func (c *count) Decode(text string) error {
+	if text = strings.TrimSpace(text); text == "" {
+		return nil
+	}
+	n, err := strconv.Atoi(text)
+	if err != nil || n < 1 {
+		return errors.New("must be a whole number from 1 up, in digits alone")
+	}
+	*c = count(n)
+	return nil
+}
+
+type octal uint32
+
+func (o *octal) Decode(text string) error {
+	if text = strings.TrimSpace(text); text == "" {
+		return nil
+	}
+	mode, err := strconv.ParseUint(strings.TrimPrefix(text, "0o"), 8, 9)
+	if err != nil || mode&0o600 != 0o600 { // also catches 432, which is what YAML makes of an unquoted 0660
+		return errors.New("must be an octal mode that lets the owner read and write, such as 0660")
+	}
+	*o = octal(mode)
+	return nil
+}
+
+type toggle int
+
+const (
+	unset toggle = iota
+	on
+	off
+)
+
+func (t *toggle) Decode(text string) error {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "":
+	case "true", "1", "yes", "on":
+		*t = on
+	case "false", "0", "no", "off":
+		*t = off
+	default:
+		return errors.New("must be true or false")
+	}
+	return nil
+}
+
+type logLevel slog.Level
+
+func (l *logLevel) Decode(text string) error {
+	text = strings.Replace(strings.ToLower(strings.TrimSpace(text)), "warning", "warn", 1)
+	if text != "" && (*slog.Level)(l).UnmarshalText([]byte(text)) != nil {
+		return errors.New("must be debug, info, warn or error")
+	}
+	return nil
+}
+
+type logFormat string
+
+func (f *logFormat) Decode(text string) error {
+	if *f = logFormat(strings.ToLower(strings.TrimSpace(text))); *f != "" && *f != "text" && *f != "json" {
+		return errors.New("must be text or json")
+	}
+	return nil
+}
+
+func (f logFormat) logger(w io.Writer, level slog.Level) *slog.Logger {
+	options := &slog.HandlerOptions{Level: level}
+	if f == "json" {
+		return slog.New(slog.NewJSONHandler(w, options))
+	}
+	return slog.New(slog.NewTextHandler(w, options))
+}
