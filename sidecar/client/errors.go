@@ -35,6 +35,7 @@ var (
 	ErrMaxDuration = errors.New("its maximum duration is used up") // comes with ErrExpired
 	ErrForced      = errors.New("it was unlocked by force")
 	ErrReleased    = errors.New("it was unlocked by another caller")
+	ErrRebound     = errors.New("another connection has bound it") // and so taken it over: Lock.Unlock leaves it
 )
 
 // ReplyError is a reply other than a success. It matches this package's errors with [errors.Is].

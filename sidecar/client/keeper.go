@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/natslock/natslock/protocol"
@@ -28,6 +29,7 @@ type keeper struct {
 
 	events  *exchange // where the lost event comes; it has no flight while nothing listens
 	renewAt instant
+	gone    atomic.Bool // given back or taken over, so not to be unlocked
 
 	mu      sync.Mutex
 	until   instant // only a success moves it, and only forwards
@@ -125,8 +127,14 @@ func (k *keeper) keep() {
 // heed ends the lock only for what is certain. For a lease that runs out, the keeper's own clock decides.
 func (k *keeper) heed(reason protocol.Reason) {
 	k.events.close()
-	if reason == protocol.ReasonForced || reason == protocol.ReasonReleased {
-		k.lock.end(lost(k.grant.Key, endings[protocol.Ending(reason)]))
+	switch reason {
+	case protocol.ReasonForced:
+		k.lock.end(lost(k.grant.Key, ErrForced))
+	case protocol.ReasonReleased:
+		k.lock.end(lost(k.grant.Key, ErrReleased))
+	case protocol.ReasonRebound:
+		k.gone.Store(true)
+		k.lock.end(lost(k.grant.Key, ErrRebound))
 	}
 }
 
@@ -176,6 +184,15 @@ func (k *keeper) extend(answer delivery) {
 	k.mu.Lock()
 	defer k.mu.Unlock()
 	k.until, k.trouble = max(k.until, answer.validUntil()), nil
+}
+
+func (k *keeper) unlock(ctx context.Context) error {
+	if k.gone.Load() {
+		return nil
+	}
+	_, err := k.lock.client.Unlock(ctx, k.grant.Ref())
+	k.gone.CompareAndSwap(false, err == nil)
+	return err
 }
 
 func (k *keeper) setTrouble(err error) {

@@ -6,7 +6,6 @@ import (
 	"slices"
 	"strings"
 	"sync"
-	"sync/atomic"
 	"time"
 
 	"github.com/natslock/natslock/protocol"
@@ -15,11 +14,10 @@ import (
 // Lock is one key or several, held and renewed until Unlock is called or one of them is lost.
 // It is safe for concurrent use.
 type Lock struct {
-	client   *Client
-	ctx      context.Context
-	end      context.CancelCauseFunc
-	keepers  []*keeper // in the order of their keys; fixed once the lock is returned
-	unlocked atomic.Bool
+	client  *Client
+	ctx     context.Context
+	end     context.CancelCauseFunc
+	keepers []*keeper // in the order of their keys; fixed once the lock is returned
 }
 
 // Lock takes a key and keeps it renewed. The context bounds only the taking. Do the work under
@@ -161,9 +159,6 @@ func (l *Lock) Previous() *protocol.Previous { return l.keepers[0].grant.Previou
 // so it is safe to defer. It returns [ErrNotHeld] if a key had expired or been forced.
 func (l *Lock) Unlock(ctx context.Context) error {
 	l.end(ErrUnlocked)
-	if l.unlocked.Load() {
-		return nil
-	}
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
 		ctx, cancel = detached(ctx)
@@ -172,10 +167,8 @@ func (l *Lock) Unlock(ctx context.Context) error {
 	errs := make([]error, len(l.keepers))
 	var all sync.WaitGroup
 	for i, k := range l.keepers {
-		all.Go(func() { _, errs[i] = l.client.Unlock(ctx, k.grant.Ref()) })
+		all.Go(func() { errs[i] = k.unlock(ctx) })
 	}
 	all.Wait()
-	err := errors.Join(errs...)
-	l.unlocked.CompareAndSwap(false, err == nil)
-	return err
+	return errors.Join(errs...)
 }

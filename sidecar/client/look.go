@@ -80,11 +80,11 @@ func (c *Client) Watch(ctx context.Context, prefix string) (<-chan Message, erro
 	return events, nil
 }
 
-// forward passes events on, and returns true if it was the connection that ended.
+// forward passes events on, and returns true if it was the connection or the sidecar that ended the watch.
 func (x *exchange) forward(ctx context.Context, events chan<- Message) bool {
 	for {
 		d, err := x.next(ctx, never)
-		if err != nil || d.err != nil {
+		if err != nil || d.Event == "" {
 			return err == nil
 		}
 		select {
