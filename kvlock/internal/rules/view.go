@@ -1,0 +1,82 @@
+package rules
+
+import (
+	"cmp"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/protocol"
+)
+
+// Status returns the key as others see it.
+func (d *Draft) Status(key string) protocol.Status {
+	status := protocol.Status{Key: key, Holders: d.ShowHolders(), Waiters: d.showWaiters()}
+	for i := range d.Queues {
+		status.WaiterCount += d.Queues[i].size()
+	}
+	return status
+}
+
+// ShowHolders returns the holders as others see them.
+func (d *Draft) ShowHolders() []protocol.Holder { return d.Show(d.MatchForce(Selector{})) }
+
+// Show returns holders as others see them.
+func (d *Draft) Show(holders []*Holder) []protocol.Holder {
+	shown := make([]protocol.Holder, len(holders))
+	for i, h := range holders {
+		end := h.EndsAt
+		if h.Ended != "" {
+			end = h.HoldUntil
+		}
+		shown[i] = protocol.Holder{
+			Owner: h.Owner, Note: h.Note, Token: h.Token, Mode: h.mode(), Slots: h.Slots,
+			GrantedAt: h.GrantedAt.UTC().Truncate(time.Millisecond), Remaining: millisBetween(d.Now.Late, end),
+			Sidecar: h.Sidecar, PID: h.PID, Bound: h.Binding != "", Ended: h.Ended,
+		}
+		if h.HoldUntil > d.Now.Early {
+			shown[i].MinHoldUntil = h.HoldUntil.UTC().Truncate(time.Millisecond)
+		}
+	}
+	return shown
+}
+
+// showWaiters stops before the first waiter that is not listed, so that the line has no gaps.
+func (d *Draft) showWaiters() []protocol.Waiter {
+	type inLine struct {
+		Waiter
+		queue *Queue
+	}
+	var line []inLine
+	gap := clock.Time(math.MaxInt64)
+	for i := range d.Queues {
+		q := &d.Queues[i]
+		for _, w := range q.Waiters {
+			line = append(line, inLine{w, q})
+		}
+		if q.More > 0 {
+			gap = min(gap, q.MoreSince)
+		}
+	}
+	slices.SortFunc(line, func(a, b inLine) int { return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.queue.ID, b.queue.ID)) })
+	shown := []protocol.Waiter{}
+	for _, w := range line {
+		if w.Since <= gap {
+			shown = append(shown, protocol.Waiter{
+				Owner: w.Owner, Note: w.Note, Mode: w.mode(), Slots: w.Slots,
+				Waited: millisBetween(w.Since, d.Now.Middle()), Sidecar: w.queue.Sidecar, PID: w.PID,
+			})
+		}
+	}
+	return shown
+}
+
+func (c Claim) mode() protocol.Mode {
+	if c.Shared {
+		return protocol.ModeShared
+	}
+	return protocol.ModeExclusive
+}
+
+func millisBetween(from, to clock.Time) protocol.Millis { return protocol.MillisOf(max(to.Sub(from), 0)) }
