@@ -61,7 +61,21 @@ Exit codes: 0 done; 1 not held; 64 wrong usage; 69 sidecar or store unavailable;
 		newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(),
 		newVersionCommand(), newCompletionCommand(),
 	)
+	explainHelp(root)
 	return root
+}
+
+// explainHelp makes `natslock help lokc` a usage error, as `natslock lokc` is.
+func explainHelp(root *cobra.Command) {
+	root.InitDefaultHelpCmd()
+	help, _, _ := root.Find([]string{"help"})
+	help.Short, help.Long, help.Example = "Show the help of a command", "", "  natslock help run"
+	help.Args = func(_ *cobra.Command, args []string) error {
+		if found, _, _ := root.Find(args); found == root {
+			return noSuchCommand(root, args)
+		}
+		return nil
+	}
 }
 
 func noSuchCommand(root *cobra.Command, args []string) error {

@@ -3,10 +3,12 @@ package main
 import (
 	"cmp"
 	"errors"
+	"fmt"
 	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
+	"github.com/spf13/pflag"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
 	"github.com/natslock/natslock/protocol"
@@ -39,6 +41,7 @@ It exits as the command did, or with 75 if the lock was not obtained and 76 if i
 		}
 		return r.completeKey(cmd, args, typed)
 	}
+	cmd.SetFlagErrorFunc(blameMissingDash)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if guard == nil {
 			return delegate()
@@ -49,10 +52,20 @@ It exits as the command did, or with 75 if the lock was not obtained and 76 if i
 	return cmd
 }
 
+var errNoDash = errors.New("put -- between the key and the command, as in: natslock run backup -- ./backup.sh")
+
+// blameMissingDash is for `natslock run backup ls -l`, where -l was meant for the command.
+func blameMissingDash(_ *cobra.Command, err error) error {
+	if errors.As(err, new(*pflag.NotExistError)) && !slices.Contains(os.Args, "--") {
+		return fmt.Errorf("%w; %w", err, errNoDash)
+	}
+	return err
+}
+
 func keysAndCommand(cmd *cobra.Command, args []string) error {
 	switch dash := cmd.ArgsLenAtDash(); {
 	case dash < 0:
-		return errors.New("put -- between the key and the command, as in: natslock run backup -- ./backup.sh")
+		return errNoDash
 	case dash == 0:
 		return errors.New("give a key before --, as in: natslock run backup -- ./backup.sh")
 	case dash == len(args):

@@ -99,8 +99,7 @@ func dialNATS(url string) (*nats.Conn, error) {
 		return nil, err
 	}
 	settings.URL = connect.URLs(url)
-	// The client reports what matters; by default nats.go would print it as well.
-	return settings.Dial(nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	return settings.Dial()
 }
 
 func (t *target) explainSocket(err error) error {
