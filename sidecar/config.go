@@ -6,13 +6,13 @@ import (
 	"fmt"
 	"io/fs"
 	"log/slog"
-	"net"
 	"os"
 	"path/filepath"
 	"strings"
 
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/connect"
+	"github.com/natslock/natslock/sidecar/internal/environ"
 )
 
 const (
@@ -135,7 +135,7 @@ func checkPath(setting, path string) error {
 }
 
 func checkAddress(setting, address string) error {
-	if _, _, err := net.SplitHostPort(address); address != "" && (err != nil || strings.Contains(address, "/")) {
+	if _, _, ok := environ.SplitAddress(address); address != "" && !ok {
 		return fmt.Errorf("%s must be a host and port such as 127.0.0.1:9464, or :9464 for every address", setting)
 	}
 	return nil

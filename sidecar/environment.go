@@ -35,7 +35,7 @@ type variables struct {
 	Domain   string
 	Replicas count
 
-	Embedded       toggle
+	Embedded       environ.Toggle
 	DataDir        string `split_words:"true"`
 	EmbeddedListen string `split_words:"true"`
 	EmbeddedConfig string `split_words:"true"`
@@ -56,7 +56,7 @@ func ConfigFromEnv(log io.Writer) (Config, error) {
 	}
 	config := v.config(log)
 	suspects := slices.Concat(emptyURLs(), unknownVariables())
-	if config.Embedded && v.Embedded == unset && len(suspects) > 0 {
+	if config.Embedded && v.Embedded == environ.Unset && len(suspects) > 0 {
 		return Config{}, wrongSetting(errors.New(strings.Join(suspects, "; ") + ". A sidecar that runs its own server " +
 			"by mistake shares its locks with nobody: correct or unset that, or set NATSLOCK_EMBEDDED=true"))
 	}
@@ -75,11 +75,11 @@ func (v variables) config(log io.Writer) Config {
 		Logger: v.LogFormat.logger(log, slog.Level(v.LogLevel)),
 	}
 	// NATS_URL may be meant for other programs, so it gives way to a server that is asked for by name.
-	if c.NATS.URL = urlIn(urlVariable); c.NATS.URL == "" && v.Embedded != on {
+	if c.NATS.URL = urlIn(urlVariable); c.NATS.URL == "" && v.Embedded != environ.On {
 		c.NATS.URL = urlIn(fallbackURLVariable)
 	}
 	inPod := os.Getenv("KUBERNETES_SERVICE_HOST") != ""
-	c.Embedded = v.Embedded == on || v.Embedded == unset && c.NATS.URL == "" && !inPod
+	c.Embedded = v.Embedded == environ.On || v.Embedded == environ.Unset && c.NATS.URL == "" && !inPod
 	return c
 }
 

@@ -38,27 +38,6 @@ func (o *octal) Decode(text string) error {
 	return nil
 }
 
-type toggle int
-
-const (
-	unset toggle = iota
-	on
-	off
-)
-
-func (t *toggle) Decode(text string) error {
-	switch strings.ToLower(strings.TrimSpace(text)) {
-	case "":
-	case "true", "1", "yes", "on":
-		*t = on
-	case "false", "0", "no", "off":
-		*t = off
-	default:
-		return errors.New("must be true or false")
-	}
-	return nil
-}
-
 type logLevel slog.Level
 
 func (l *logLevel) Decode(text string) error {

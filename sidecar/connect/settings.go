@@ -26,10 +26,21 @@ type Settings struct {
 	CA       string `envconfig:"NATS_CA"`   // a PEM file of the authorities to trust
 	Cert     string `envconfig:"NATS_CERT"` // a PEM client certificate, for mutual TLS
 	Key      string `envconfig:"NATS_KEY"`  // its private key
-	TLSFirst bool   `envconfig:"NATS_TLS_FIRST"`
+	TLSFirst Switch `envconfig:"NATS_TLS_FIRST"`
 
 	// InboxPrefix replaces _INBOX, so that permissions can keep one user from reading another's replies.
 	InboxPrefix string `envconfig:"NATS_INBOX_PREFIX"`
+}
+
+// Switch is a setting that is on for true, yes, on or 1, and off for their opposites or nothing.
+type Switch bool
+
+// Decode reads a variable's value.
+func (s *Switch) Decode(text string) error {
+	var toggle environ.Toggle
+	err := toggle.Decode(text)
+	*s = toggle == environ.On
+	return err
 }
 
 // FromEnv reads the settings from the environment.
@@ -53,6 +64,9 @@ func (s Settings) check() error {
 
 // credentials tries each option by itself, so that an error names the setting at fault.
 func (s Settings) credentials() ([]nats.Option, error) {
+	if err := s.check(); err != nil {
+		return nil, err
+	}
 	options := []nats.Option{nats.UserInfo(s.User, string(s.Password)), nats.Token(string(s.Token))}
 	if s.TLSFirst {
 		options = append(options, nats.TLSHandshakeFirst())
@@ -61,7 +75,7 @@ func (s Settings) credentials() ([]nats.Option, error) {
 		name, value string
 		option      nats.Option
 	}{
-		{"NATSLOCK_NATS_CREDS", s.Creds, nats.UserCredentials(s.Creds)},
+		{"NATSLOCK_NATS_CREDS", s.Creds, credsFile(s.Creds)},
 		{"NATSLOCK_NATS_NKEY", s.NKey, nkeyFile(s.NKey)},
 		{"NATSLOCK_NATS_CA", s.CA, nats.RootCAs(s.CA)},
 		{"NATSLOCK_NATS_CERT and NATSLOCK_NATS_KEY", s.Cert + s.Key, nats.ClientCert(s.Cert, s.Key)},
@@ -75,7 +89,17 @@ func (s Settings) credentials() ([]nats.Option, error) {
 		}
 		options = append(options, setting.option)
 	}
-	return options, s.check()
+	return options, nil
+}
+
+// credsFile looks for the seed now, which nats.go would miss only at each login.
+func credsFile(path string) nats.Option {
+	return func(o *nats.Options) error {
+		if _, err := nats.NkeyOptionFromSeed(path); err != nil {
+			return err
+		}
+		return nats.UserCredentials(path)(o)
+	}
 }
 
 func nkeyFile(path string) nats.Option {

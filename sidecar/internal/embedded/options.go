@@ -4,15 +4,14 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
-	"net"
 	"net/url"
 	"path/filepath"
-	"strconv"
 	"strings"
 
 	"github.com/nats-io/nats-server/v2/server"
 
 	"github.com/natslock/natslock/sidecar/connect"
+	"github.com/natslock/natslock/sidecar/internal/environ"
 )
 
 // Off, as the address to listen on, opens no client port.
@@ -34,9 +33,17 @@ func (o Options) forServer() (*server.Options, error) {
 	options.ServerName = cmp.Or(options.ServerName, strings.Join(strings.Fields(o.Name), "-"))
 	options.JetStream, options.SyncAlways = true, true
 	options.NoSigs, options.DisableJetStreamBanner = true, true
-	o.demandLogin(options)
+	labelFsync(options)
 	shareRouteLogin(options)
-	return options, errors.Join(o.setStoreDir(options), o.setListen(options))
+	return options, errors.Join(o.demandLogin(options), o.setStoreDir(options), o.setListen(options))
+}
+
+// labelFsync tells `natslock doctor`, since a server shows its clients its metadata but not its settings.
+func labelFsync(o *server.Options) {
+	if o.Metadata == nil {
+		o.Metadata = map[string]string{}
+	}
+	o.Metadata["sync_interval"] = "always"
 }
 
 func badFile(path string, err error) error {
@@ -64,23 +71,25 @@ func (o Options) setListen(options *server.Options) error {
 	if o.Listen == "" && (options.Port != 0 || options.Host != "") {
 		return nil
 	}
-	host, portText, err := net.SplitHostPort(cmp.Or(o.Listen, defaultListen))
-	port, badPort := strconv.ParseUint(portText, 10, 16)
-	if err != nil || badPort != nil {
+	host, port, ok := environ.SplitAddress(cmp.Or(o.Listen, defaultListen))
+	if !ok {
 		return fmt.Errorf("NATSLOCK_EMBEDDED_LISTEN must be a host and port such as %s, or %s", defaultListen, Off)
 	}
-	options.Host, options.Port = host, cmp.Or(int(port), server.RANDOM_PORT)
+	options.Host, options.Port = host, cmp.Or(port, server.RANDOM_PORT)
 	return nil
 }
 
-func (o Options) demandLogin(options *server.Options) {
-	switch {
+func (o Options) demandLogin(options *server.Options) error {
+	switch login := o.Login; {
 	case namesUsers(options):
-	case o.Login.Password != "":
-		options.Username, options.Password = o.Login.User, string(o.Login.Password)
+	case login.Password != "":
+		options.Username, options.Password = login.User, string(login.Password)
+	case login.User != "" && login.Token == "":
+		return errors.New("NATSLOCK_NATS_USER has no password, so the embedded server would let everyone in; set NATSLOCK_NATS_PASSWORD too")
 	default:
-		options.Authorization = string(o.Login.Token)
+		options.Authorization = string(login.Token)
 	}
+	return nil
 }
 
 func namesUsers(o *server.Options) bool {

@@ -4,9 +4,11 @@ package environ
 import (
 	"errors"
 	"fmt"
+	"net"
 	"os"
 	"reflect"
 	"slices"
+	"strconv"
 	"strings"
 
 	"github.com/kelseyhightower/envconfig"
@@ -19,17 +21,41 @@ const Prefix = "NATSLOCK"
 func Read[T any](spec *T) error {
 	err := envconfig.Process(Prefix, spec)
 	if bad, ok := errors.AsType[*envconfig.ParseError](err); ok {
-		return fmt.Errorf("%s=%q %s", bad.KeyName, bad.Value, advice(bad))
+		return fmt.Errorf("%s=%q %w", bad.KeyName, bad.Value, bad.Err)
 	}
 	trimText(reflect.ValueOf(spec).Elem())
 	return err
 }
 
-func advice(bad *envconfig.ParseError) string {
-	if bad.TypeName == "bool" {
-		return "must be true or false"
+// Toggle is a yes or no that may be unset.
+type Toggle int
+
+// The values of a Toggle.
+const (
+	Unset Toggle = iota
+	On
+	Off
+)
+
+// Decode reads a variable's value.
+func (t *Toggle) Decode(text string) error {
+	switch strings.ToLower(strings.TrimSpace(text)) {
+	case "":
+	case "true", "1", "yes", "on":
+		*t = On
+	case "false", "0", "no", "off":
+		*t = Off
+	default:
+		return errors.New("must be true or false")
 	}
-	return bad.Err.Error()
+	return nil
+}
+
+// SplitAddress reads a host and port to listen on.
+func SplitAddress(address string) (host string, port int, ok bool) {
+	host, digits, _ := net.SplitHostPort(address)
+	number, err := strconv.ParseUint(digits, 10, 16)
+	return host, int(number), err == nil
 }
 
 // trimText drops what an editor or a secret's file leaves around a value: a carriage return, a newline, a space.

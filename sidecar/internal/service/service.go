@@ -16,7 +16,8 @@ import (
 )
 
 const (
-	name            = "natslock" // also of the queue group
+	name            = "natslock"       // also of the queue group
+	hintPrefix      = "natslock.hint." // where sidecars tell each other of changes
 	protocolVersion = "1.0.0"
 	flushTimeout    = time.Second
 )
@@ -71,9 +72,9 @@ func (s *Service) config(domain string) micro.Config {
 }
 
 func (s *Service) handle(request micro.Request) {
-	// A reply subject such as $KV.… would have the sidecar write there with its own permissions.
+	// With a reply subject such as $KV.…, the sidecar would write there with its own permissions.
 	replyTo, subject := request.Reply(), request.Subject()
-	if replyTo == "" || replyTo[0] == '$' {
+	if replyTo == "" || replyTo[0] == '$' || strings.HasPrefix(replyTo, hintPrefix) {
 		return
 	}
 	op := protocol.Op(subject[strings.LastIndexByte(subject, '.')+1:])

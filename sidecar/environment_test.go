@@ -1,0 +1,154 @@
+package sidecar
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"regexp"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/natslock/natslock/sidecar/internal/environ"
+	kit "github.com/natslock/natslock/sidecar/internal/testkit"
+)
+
+const someURL = "NATSLOCK_NATS_URL=nats://a:1"
+
+// settle returns the settings that these variables alone give, and the log. It starts nothing.
+func settle(t *testing.T, variables ...string) (config Config, log string, err error) {
+	t.Helper()
+	for _, variable := range os.Environ() {
+		if name, _, _ := strings.Cut(variable, "="); regexp.MustCompile(`(?i)NATS|KUBERNETES`).MatchString(name) {
+			t.Setenv(name, "")
+			os.Unsetenv(name)
+		}
+	}
+	t.Setenv("XDG_STATE_HOME", t.TempDir())
+	for _, variable := range variables {
+		name, value, _ := strings.Cut(variable, "=")
+		t.Setenv(name, value)
+	}
+	var text strings.Builder
+	if config, err = ConfigFromEnv(&text); err == nil {
+		config, err = config.withDefaults()
+	}
+	return config, text.String(), err
+}
+
+func TestDefaults(t *testing.T) {
+	c, log, err := settle(t)
+	got := fmt.Sprintf("%v %o %s %d %d %q %q %v", c.Embedded, c.SocketMode, c.Bucket, c.MaxRequests, c.MaxConnections, c.HTTPListen, log, err)
+	if want := `true 660 locks 100000 10000 "" "" <nil>`; got != want {
+		t.Errorf("got %s, want %s", got, want)
+	}
+}
+
+func TestWhereTheLocksAre(t *testing.T) {
+	const pod = "KUBERNETES_SERVICE_HOST=api"
+	for _, c := range []struct {
+		variables      []string
+		want, mentions string
+	}{
+		{[]string{someURL}, "nats://a:1", ""},
+		{[]string{"NATS_URL=b:2"}, "nats://b:2", ""},
+		{[]string{someURL, "NATS_URL=b:2"}, "nats://a:1", ""},
+		{[]string{"NATSLOCK_NATS_URL= a:1, tls://b:2,\r"}, "nats://a:1,tls://b:2", ""},
+		{[]string{"NATSLOCK_NATS_URL=", "NATS_URL=b:2"}, "nats://b:2", "NATSLOCK_NATS_URL is set but empty"},
+		{[]string{someURL, "NATSLOCK_BUKET=x"}, "nats://a:1", "NATSLOCK_BUKET"},
+		{[]string{someURL, "NATSLOCK_EMBEDDED_CONFIG=x"}, "nats://a:1", "is ignored"},
+		{[]string{someURL, pod}, "nats://a:1", ""},
+		{[]string{"NATSLOCK_EMBEDDED=true", pod}, "embedded", ""},
+		{[]string{"NATSLOCK_EMBEDDED=true", "NATS_URL="}, "embedded", "NATS_URL is set but empty"},
+		{[]string{"NATSLOCK_EMBEDDED=true", "NATS_URL=b:2"}, "embedded", "NATS_URL is ignored"},
+		{[]string{"NATSLOCK_EMBEDDED=true", "NATSLOCK_URL=b:2"}, "embedded", "NATSLOCK_URL"},
+		{[]string{"NATSLOCK_KEY=k", "NATSLOCK_LEASE=l", "NATSLOCK_TOKEN=1", "NATSLOCK_TOKENS={}", "NATSLOCK_PREVIOUS="}, "embedded", ""},
+		{[]string{"EMBEDDED=false", "REPLICAS=many", "SOCKET_MODE=9"}, "embedded", ""},
+		{[]string{pod}, "refused", "Kubernetes"},
+		{[]string{"NATSLOCK_EMBEDDED=false"}, "refused", "no NATS URL"},
+		{[]string{"NATSLOCK_EMBEDDED=true", someURL}, "refused", "unset one"},
+		{[]string{"NATSLOCK_NATS_URL="}, "refused", "NATSLOCK_NATS_URL is set but empty"},
+		{[]string{"NATS_URL= "}, "refused", "NATS_URL is set but empty"},
+		{[]string{"NATSLOCK_URL=b:2"}, "refused", "goes in NATSLOCK_NATS_URL"},
+		{[]string{"natslock_nats_url=b:2"}, "refused", "natslock_nats_url"},
+		{[]string{"\ufeff" + someURL}, "refused", `\ufeffNATSLOCK_NATS_URL`},
+	} {
+		t.Run(strings.Join(c.variables, " "), func(t *testing.T) {
+			config, said, err := settle(t, c.variables...)
+			got := config.NATS.URL.String()
+			if err != nil {
+				got, said = "refused", err.Error()
+			} else if config.Embedded {
+				got += "embedded"
+			}
+			if got != c.want || !strings.Contains(said, c.mentions) || c.mentions == "" && said != "" {
+				t.Errorf("got %s, saying %q; want %s, saying %q", got, said, c.want, c.mentions)
+			}
+		})
+	}
+}
+
+func TestWrongValueIsRefusedByName(t *testing.T) {
+	for _, variable := range []string{
+		"SOCKET_MODE=rw", "SOCKET_MODE=0999", "SOCKET_MODE=432", "SOCKET_MODE=01660", "EMBEDDED=maybe",
+		"REPLICAS=0", "REPLICAS=6", "REPLICAS=three", "MAX_REQUESTS=100,000", "MAX_CONNECTIONS=-1",
+		"BUCKET=a.b", `BUCKET="locks"`, "DOMAIN=*", "SOCKET=~/a.sock", "SOCKET=unix:///a", "SOCKET=@a", "DATA_DIR=$HOME/a",
+		"HTTP_LISTEN=9464", "HTTP_LISTEN=http://a:1", "HTTP_LISTEN=:99999", "HTTP_LISTEN=:9464 # metrics", `HTTP_LISTEN="a:1"`,
+		"LOG_FORMAT=xml", "LOG_LEVEL=loud", "NATS_TLS_FIRST=maybe",
+	} {
+		t.Run(variable, func(t *testing.T) {
+			name, _, _ := strings.Cut("NATSLOCK_"+variable, "=")
+			_, _, err := settle(t, "NATSLOCK_"+variable)
+			kit.Fails(t, err, name)
+		})
+	}
+}
+
+func TestValuesAsPeopleWriteThem(t *testing.T) {
+	c, _, err := settle(t, "NATSLOCK_SOCKET_MODE=600\r", "NATSLOCK_EMBEDDED=Yes", "NATSLOCK_REPLICAS= 3 ", "NATSLOCK_BUCKET=jobs\r",
+		"NATSLOCK_NATS_TOKEN=t\n", "NATSLOCK_LOG_LEVEL=WARNING", "NATSLOCK_MAX_REQUESTS=", "NATSLOCK_NATS_TLS_FIRST=yes\r")
+	got := fmt.Sprintf("%o %v %d %s %s %d %v %v", c.SocketMode, c.Embedded, c.Replicas, c.Bucket, string(c.NATS.Token), c.MaxRequests, c.NATS.TLSFirst, err)
+	if want := "600 true 3 jobs t 100000 true <nil>"; got != want {
+		t.Errorf("got %q, want %q", got, want)
+	}
+}
+
+func TestEmptyValueIsUnset(t *testing.T) {
+	var empty []string
+	for _, name := range environ.Names(new(variables)) {
+		empty = append(empty, name+"=")
+	}
+	if c, _, err := settle(t, append(empty, someURL)...); err != nil || c.Bucket != "locks" {
+		t.Errorf("got the bucket %q, %v", c.Bucket, err)
+	}
+}
+
+func TestWrongSettingIsMarkedAsOne(t *testing.T) {
+	if _, _, err := settle(t, "NATSLOCK_REPLICAS=x"); !errors.Is(err, ErrSettings) {
+		t.Errorf("from the environment: %v", err)
+	}
+	if _, err := Start(Config{Socket: t.TempDir() + "/s"}); !errors.Is(err, ErrSettings) {
+		t.Errorf("from Start: %v", err)
+	}
+}
+
+func TestJSONLogAndPrintedSettingsHoldNoSecret(t *testing.T) {
+	c, log, err := settle(t, "NATSLOCK_LOG_FORMAT=json", "NATSLOCK_NATS_URL=nats://u:hush@a:1,hush@b:2",
+		"NATSLOCK_NATS_PASSWORD=hush", "NATSLOCK_NATS_TOKEN=hush", "NATSLOCK_PASSWORD=hush")
+	if err != nil || !json.Valid([]byte(log)) {
+		t.Fatalf("the log is %q, %v", log, err)
+	}
+	kit.Lacks(t, fmt.Sprintf("%v %+v %#v %s %s", c, c, c, kit.Must(json.Marshal(c.NATS)), log), "hush")
+}
+
+func TestManualHasExactlyTheSettings(t *testing.T) {
+	var documented []string
+	for _, row := range regexp.MustCompile("(?m)^\\| `(NATSLOCK_\\w+)`").FindAllSubmatch(kit.Must(os.ReadFile("../docs/settings.md")), -1) {
+		documented = append(documented, string(row[1]))
+	}
+	slices.Sort(documented)
+	if names := slices.Sorted(slices.Values(environ.Names(new(variables)))); !slices.Equal(documented, names) {
+		t.Errorf("documented: %v\nread: %v", documented, names)
+	}
+}

@@ -1,0 +1,134 @@
+package sidecar_test
+
+import (
+	"encoding/json"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/natslock/natslock/kvlock/natstest"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar"
+	kit "github.com/natslock/natslock/sidecar/internal/testkit"
+	"github.com/natslock/natslock/sidecar/sidecartest"
+)
+
+func subject(op string) string { return "natslock.v1.locks." + op }
+
+func wantStatusHeader(t *testing.T, reply kit.Reply, code string) {
+	t.Helper()
+	if reply.Header.Get(micro.ErrorCodeHeader) != code || reply.Header.Get(micro.ErrorHeader) == "" || len(reply.Header) != 2 {
+		t.Errorf("%s has the headers %v, want the code %s and a message", reply.Raw, reply.Header, code)
+	}
+}
+
+func TestAnySidecarAndTransportWillDo(t *testing.T) {
+	t.Parallel()
+	first := start(t)
+	second, nc := start(t, sidecartest.OnURL(first.URL)), natstest.Connect(t, first.URL)
+	grant := kit.Request(t, nc, subject("lock"), `{"key":"a","id":7}`).Is("success", `"id":7`)
+	if len(grant.Header) > 0 {
+		t.Errorf("a success has the headers %v", grant.Header)
+	}
+	kit.WantHeld(t, first.Socket, grant)
+	kit.WantHeld(t, second.Socket, grant)
+
+	next := kit.Inbox(t, nc, subject("lock"), `{"op":"lock","key":"a","wait_ms":60000,"events":true}`)
+	next().Is("waiting")
+	kit.Request(t, nc, subject("list"), "").Is("success", `"key":"a"`) // the wait blocks no other request
+	kit.Ask(t, second.Socket, kit.Unlock("a", grant.Lease)).Is("success")
+	next().Is("success", `"ended":"released"`)
+}
+
+func TestErrorsOverNATSCarryTheServiceHeaders(t *testing.T) {
+	t.Parallel()
+	nc := natstest.Connect(t, start(t).URL)
+	for _, c := range []struct{ op, body, kind, status string }{
+		{"lock", `{"op":"status","key":"a"}`, "invalid_request", "400"},
+		{"lock", `{"key":"a","bind":true}`, "invalid_request", "400"},
+		{"lock", `{"key":"a","x\r\nForged: 1":1}`, "invalid_request", "400"},
+		{"watch", `{}`, "invalid_request", "400"},
+		{"steal", `{}`, "invalid_request", "400"},
+		{"lock", padded(`{"key":"a"}`, protocol.MaxRequestBytes+1), "too_large", "413"},
+	} {
+		wantStatusHeader(t, kit.Request(t, nc, subject(c.op), c.body).Is(c.kind), c.status)
+	}
+	kit.Request(t, nc, subject("status"), padded(`{"key":"a"}`, protocol.MaxRequestBytes)).Is("success", `"holders":[]`)
+
+	kit.Must(nc.Request("$KV.locks.garbled", []byte("not a record"), kit.Patience))
+	wantStatusHeader(t, kit.Request(t, nc, subject("lock"), `{"key":"garbled"}`).Is("internal"), "500")
+}
+
+func TestRequestWithoutASafeReplySubjectIsDropped(t *testing.T) {
+	t.Parallel()
+	nc := natstest.Connect(t, start(t).URL)
+	for _, replyTo := range []string{"", "$KV.locks.a", "$anything", "natslock.hint.locks.a"} {
+		kit.Check(nc.PublishRequest(subject("lock"), replyTo, []byte(`{"key":"a"}`)))
+	}
+	kit.Request(t, nc, subject("lock"), `{"key":"a"}`).Is("success")
+}
+
+func TestSidecarsShareAQueueGroupAndAppearAsAService(t *testing.T) {
+	t.Parallel()
+	const requests = 40
+	named := func(name string) sidecartest.Option { return func(c *sidecar.Config) { c.Name = name } }
+	east := start(t, named("east"))
+	west, nc := start(t, named("west"), sidecartest.OnURL(east.URL)), natstest.Connect(t, east.URL)
+
+	var names []string
+	next := kit.Inbox(t, nc, "$SRV.INFO.natslock", "")
+	for range 2 {
+		var info micro.Info
+		kit.Check(json.Unmarshal([]byte(next().Raw), &info))
+		names = append(names, info.Metadata["sidecar"]+" "+info.Endpoints[0].Subject)
+	}
+	if slices.Sort(names); !slices.Equal(names, []string{"east natslock.v1.locks.*", "west natslock.v1.locks.*"}) {
+		t.Errorf("the service's instances are %q", names)
+	}
+
+	for range requests {
+		kit.Request(t, nc, subject("status"), `{"key":"a"}`).Is("success")
+	}
+	const answered = `natslock_requests_total{op="status",result="success"}`
+	if e, w := kit.Metric(t, east.HTTPAddr(), answered), kit.Metric(t, west.HTTPAddr(), answered); e == 0 || w == 0 || e+w != requests {
+		t.Errorf("the sidecars answered %v and %v of %d requests", e, w, requests)
+	}
+}
+
+func TestSubjectNamesTheBucketAndItsDomain(t *testing.T) {
+	t.Parallel()
+	store := natstest.Start(t, natstest.Domain("site1"))
+	start(t, sidecartest.OnURL(store.URL()), func(c *sidecar.Config) { c.Bucket = "jobs" })
+	nc := store.Connect()
+	kit.Request(t, nc, "natslock.v1.site1.jobs.lock", `{"key":"a"}`).Is("success")
+	for _, other := range []string{"natslock.v1.jobs.lock", "natslock.v1.site2.jobs.lock", "natslock.v1.site1.locks.lock"} {
+		if _, err := nc.Request(other, []byte(`{"key":"b"}`), kit.Patience); !errors.Is(err, nats.ErrNoResponders) {
+			t.Errorf("%s: %v, want no responders", other, err)
+		}
+	}
+}
+
+func TestListPagesFitTheServersMaxPayload(t *testing.T) {
+	t.Parallel()
+	const keys = 30
+	store := natstest.Start(t, func(o *server.Options) { o.MaxPayload = 4096 })
+	c, nc := kit.Dial(t, start(t, sidecartest.OnURL(store.URL())).Socket), store.Connect()
+	for i := range keys {
+		c.Ask(fmt.Sprintf(`{"op":"lock","key":"k%02d","ttl_ms":600000,"note":%q}`, i, strings.Repeat("n", 200))).Is("success")
+	}
+	page := kit.Request(t, nc, subject("list"), "").Is("success", `"next"`)
+	listed := len(page.Locks)
+	for page.Next != "" {
+		page = kit.Request(t, nc, subject("list"), fmt.Sprintf(`{"after":%q}`, page.Next)).Is("success")
+		listed += len(page.Locks)
+	}
+	if listed != keys {
+		t.Errorf("listed %d locks of %d", listed, keys)
+	}
+}
