@@ -1,0 +1,118 @@
+// Natslock-bench races natslock against etcd and Redis at the same durability, and measures it at scale.
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"runtime"
+	"strings"
+	"syscall"
+
+	"github.com/shirou/gopsutil/v4/cpu"
+	"github.com/spf13/pflag"
+
+	"github.com/natslock/natslock/cmd/natslock-bench/internal/race"
+	"github.com/natslock/natslock/cmd/natslock-bench/internal/report"
+	"github.com/natslock/natslock/cmd/natslock-bench/internal/scale"
+)
+
+const (
+	exitFailed = 1
+	exitUsage  = 64
+)
+
+func main() {
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	context.AfterFunc(ctx, stop)
+	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
+}
+
+func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
+	o, err := parseOptions(args, stdout)
+	if errors.Is(err, pflag.ErrHelp) {
+		return 0
+	}
+	if err != nil {
+		fmt.Fprintf(stderr, "natslock-bench: %v\nSee --help.\n", err)
+		return exitUsage
+	}
+	if err := o.run(ctx, stdout, stderr); err != nil {
+		fmt.Fprintf(stderr, "natslock-bench: %v\n", err)
+		return exitFailed
+	}
+	return 0
+}
+
+func (o *options) run(ctx context.Context, out, progress io.Writer) (err error) {
+	if o.programs.Dir, err = makeWorkDir(o.programs.Dir); err != nil {
+		return err
+	}
+	defer os.RemoveAll(o.programs.Dir)
+	fmt.Fprintln(progress, "preparing the programs; the first build of etcd takes a few minutes")
+	versions, err := o.programs.Prepare(ctx, o.systems(), progress)
+	if err != nil {
+		return err
+	}
+	fmt.Fprintf(out, "- %s\n- %s\n- rounds: %d of %v\n", machine(), strings.Join(versions, "\n- "), o.race.Rounds, o.race.Turn)
+	if err := o.runRace(ctx, out, progress); err != nil {
+		return err
+	}
+	return o.runScale(ctx, out, progress)
+}
+
+func makeWorkDir(parent string) (string, error) {
+	parent, err := filepath.Abs(parent)
+	if err != nil {
+		return "", err
+	}
+	return os.MkdirTemp(parent, "natslock-bench-")
+}
+
+func machine() string {
+	model := "an unknown processor"
+	if processors, _ := cpu.Info(); len(processors) > 0 {
+		model = processors[0].ModelName
+	}
+	return fmt.Sprintf("%d cores of %s, %s/%s", runtime.NumCPU(), model, runtime.GOOS, runtime.GOARCH)
+}
+
+func (o *options) runRace(ctx context.Context, out, progress io.Writer) error {
+	if !o.runs(partRace) {
+		return nil
+	}
+	o.race.Start, o.race.Progress = o.programs.Start, progress
+	heats, err := o.race.Run(ctx)
+	report.WriteRace(out, heats)
+	if err != nil || o.chart == "" {
+		return err
+	}
+	return saveChart(o.chart, heats)
+}
+
+func saveChart(path string, heats []*race.Heat) error {
+	file, err := os.Create(path)
+	if err != nil {
+		return err
+	}
+	return errors.Join(report.WriteChart(file, heats), file.Close())
+}
+
+func (o *options) runScale(ctx context.Context, out, progress io.Writer) (err error) {
+	plan := scale.Plan{
+		Programs: &o.programs, Waiters: o.waiters, Locks: o.locks, Rounds: o.race.Rounds, Turn: o.race.Turn, Progress: progress,
+	}
+	var waiters, locks []scale.Figure
+	if o.runs(partWaiters) {
+		waiters, err = plan.MeasureWaiters(ctx)
+	}
+	if o.runs(partLocks) && err == nil {
+		locks, err = plan.MeasureLocks(ctx)
+	}
+	report.WriteScale(out, append(waiters, locks...))
+	return err
+}

@@ -1,0 +1,51 @@
+package main
+
+import (
+	"os"
+	"strings"
+	"testing"
+)
+
+func run(t *testing.T, args ...string) (code int, stdout, stderr string) {
+	var out, errs strings.Builder
+	code = execute(t.Context(), args, &out, &errs)
+	return code, out.String(), errs.String()
+}
+
+func TestWrongUsageIsNamed(t *testing.T) {
+	for args, want := range map[string]string{
+		"--systems zookeeper":       `--systems has no "zookeeper"; choose from natslock, natslock-nats, etcd, redis`,
+		"--nodes 2":                 "choose from 1, 3",
+		"--parts=":                  "choose from race, waiters, locks",
+		"--nodes 1 --loads spread":  "needs --nodes 3",
+		"--turn 5":                  "missing unit",
+		"--rounds 0":                "above zero",
+		"--locks 5":                 "--locks 100 or more",
+		"--parts locks --chart x":   "needs the part race",
+		"--chart nowhere/chart.svg": "no such file",
+		"hot":                       `"hot" is not a flag`,
+	} {
+		if code, _, stderr := run(t, strings.Fields(args)...); code != exitUsage || !strings.Contains(stderr, want) {
+			t.Errorf("%s: exit %d with %q, want %d with %q", args, code, stderr, exitUsage, want)
+		}
+	}
+}
+
+func TestAMissingPeerIsNamedAndNothingIsLeft(t *testing.T) {
+	t.Setenv("PATH", t.TempDir())
+	dir := t.TempDir()
+	code, _, stderr := run(t, "--parts", "race", "--systems", "Redis, redis", "--dir", dir)
+	if code != exitFailed || !strings.Contains(stderr, "leave redis out of --systems") {
+		t.Errorf("exit %d with %q", code, stderr)
+	}
+	if left, _ := os.ReadDir(dir); len(left) > 0 {
+		t.Errorf("it left %v", left)
+	}
+}
+
+func TestARaceOfRealSidecars(t *testing.T) {
+	code, stdout, stderr := run(t, "--parts", "race", "--systems", "natslock,natslock-nats", "--nodes", "1", "--rounds", "1", "--turn", "500ms")
+	if code != 0 || strings.Count(stdout, "natslock, socket") != 3 || strings.Count(stdout, "natslock, NATS") != 3 {
+		t.Errorf("exit %d with\n%s%s", code, stdout, stderr)
+	}
+}

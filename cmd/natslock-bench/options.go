@@ -1,0 +1,131 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/natslock/natslock/cmd/natslock-bench/internal/race"
+	"github.com/natslock/natslock/cmd/natslock-bench/internal/system"
+)
+
+const help = `Usage, in cmd/natslock-bench: go run . [flags]
+
+Races natslock, etcd and Redis on loopback, all with fsync on every write, and measures natslock at scale.
+Markdown goes to standard output. It exits 1 if a system fails or lets two holders in, and 0 for a missed target.
+
+%s`
+
+type part string
+
+const (
+	partRace    part = "race"
+	partWaiters part = "waiters"
+	partLocks   part = "locks"
+
+	fewestWaiters, fewestLocks = 10, 100
+)
+
+type options struct {
+	parts          []part
+	race           race.Plan
+	waiters, locks int
+	programs       system.Programs
+	chart          string
+}
+
+func parseOptions(args []string, stdout io.Writer) (o options, err error) {
+	flags := pflag.NewFlagSet("natslock-bench", pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.Usage = func() { fmt.Fprintf(stdout, help, flags.FlagUsages()) }
+	choices := []func() error{
+		choice(flags, "parts", "what to run", &o.parts, []part{partRace, partWaiters, partLocks}, nameOf),
+		choice(flags, "systems", "who races", &o.race.Systems, system.Names(), nameOf),
+		choice(flags, "nodes", "the sizes of cluster", &o.race.Nodes, []int{1, 3}, nameOf),
+		choice(flags, "loads", "the loads of the race", &o.race.Loads, race.Loads(), func(l race.Load) string { return l.Name }),
+	}
+	o.define(flags)
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	for _, choose := range choices {
+		if err := choose(); err != nil {
+			return o, err
+		}
+	}
+	return o, o.check(flags.Args())
+}
+
+func (o *options) define(flags *pflag.FlagSet) {
+	flags.IntVar(&o.race.Rounds, "rounds", 5, "how many turns each system has at each load")
+	flags.DurationVar(&o.race.Turn, "turn", 1500*time.Millisecond, "the measured time of a turn, after a fifth as long to warm up")
+	flags.IntVar(&o.waiters, "waiters", 10_000, "the longest queue, which is compared with a tenth of it")
+	flags.IntVar(&o.locks, "locks", 200_000, "the most locks held, which are compared with a tenth of them")
+	flags.StringVar(&o.chart, "chart", "", "draw the race into this SVG `file`")
+	flags.StringVar(&o.programs.Dir, "dir", os.TempDir(), "where the stores go: a `directory` on a real disk, or fsync costs nothing")
+	flags.StringVar(&o.programs.Natslock, "natslock", "", "the natslock `program` (default: built from this checkout)")
+	flags.StringVar(&o.programs.Etcd, "etcd", "", "the etcd `program` (default: built at the version in go.mod)")
+	flags.StringVar(&o.programs.Redis, "redis", "", "the redis-server `program` (default: found on PATH)")
+}
+
+func nameOf[T part | system.Name | int](value T) string { return fmt.Sprint(value) }
+
+// choice defines a flag that picks some of all. The function that it returns stores them, once the flags are parsed.
+func choice[T any](flags *pflag.FlagSet, flag, usage string, chosen *[]T, all []T, name func(T) string) func() error {
+	var names []string
+	for _, item := range all {
+		names = append(names, name(item))
+	}
+	given := flags.StringSlice(flag, slices.Clone(names), usage)
+	return func() error {
+		if len(*given) == 0 {
+			*given = []string{""}
+		}
+		for i, word := range *given {
+			if (*given)[i] = strings.ToLower(strings.TrimSpace(word)); !slices.Contains(names, (*given)[i]) {
+				return fmt.Errorf("--%s has no %q; choose from %s", flag, word, strings.Join(names, ", "))
+			}
+		}
+		*chosen = slices.DeleteFunc(all, func(item T) bool { return !slices.Contains(*given, name(item)) })
+		return nil
+	}
+}
+
+func (o *options) check(rest []string) error {
+	switch {
+	case len(rest) > 0:
+		return fmt.Errorf("%q is not a flag", rest[0])
+	case o.race.Rounds < 1 || o.race.Turn <= 0:
+		return errors.New("--rounds and --turn must be above zero")
+	case o.waiters < fewestWaiters || o.locks < fewestLocks:
+		return fmt.Errorf("--waiters must be %d or more, and --locks %d or more", fewestWaiters, fewestLocks)
+	case o.runs(partRace) && len(o.race.Heats()) == 0:
+		return errors.New("the load spread needs --nodes 3")
+	case o.chart != "" && !o.runs(partRace):
+		return errors.New("--chart needs the part race")
+	}
+	if _, err := os.Stat(filepath.Dir(o.chart)); err != nil {
+		return fmt.Errorf("--chart: %w", err)
+	}
+	return nil
+}
+
+func (o *options) runs(p part) bool { return slices.Contains(o.parts, p) }
+
+// systems returns those that some part needs.
+func (o *options) systems() (names []system.Name) {
+	if o.runs(partRace) {
+		names = slices.Clone(o.race.Systems)
+	}
+	if o.runs(partWaiters) || o.runs(partLocks) {
+		names = append(names, system.NatslockSocket)
+	}
+	return names
+}
