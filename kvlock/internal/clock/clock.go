@@ -39,8 +39,8 @@ func (t Time) Add(d time.Duration) Time { return t + Time(d.Microseconds()) }
 // Sub returns how long after u t is.
 func (t Time) Sub(u Time) time.Duration { return time.Duration(t-u) * time.Microsecond }
 
-// UTC converts t.
-func (t Time) UTC() time.Time { return time.UnixMicro(int64(t)).UTC() }
+// Shown returns t as replies have it: in UTC, to the millisecond.
+func (t Time) Shown() time.Time { return time.UnixMicro(int64(t)).UTC().Truncate(time.Millisecond) }
 
 // Interval is what a sidecar knows of the server's time. Early is never ahead of the
 // fastest server's clock, and Late never behind the slowest's.

@@ -69,12 +69,14 @@ func (d *Draft) KeepOutStrayWrite() {
 
 // end marks a holder as ended. It stays listed until sweep finds that it keeps nobody out.
 func (d *Draft) end(h *Holder, how protocol.Ending, at clock.Time, by string) {
+	if h.Ended == "" {
+		d.Endings = append(d.Endings, Ending{How: how, Held: max(at.Sub(h.GrantedAt), 0)})
+	}
 	h.Ended, h.Binding = how, ""
 	if how != protocol.EndedExpired {
 		h.Stamp = ""
 	}
 	d.Ended = remember(d.Ended, Ended{Lease: h.Lease, Token: h.Token, How: how, At: at, By: by})
-	d.Endings = append(d.Endings, Ending{How: how, Held: max(at.Sub(h.GrantedAt), 0)})
 	d.noteLast(protocol.Previous{Owner: h.Owner, Ended: how})
 }
 

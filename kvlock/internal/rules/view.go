@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"math"
 	"slices"
-	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/protocol"
@@ -12,11 +11,15 @@ import (
 
 // Status returns the key as others see it.
 func (d *Draft) Status(key string) protocol.Status {
-	status := protocol.Status{Key: key, Holders: d.ShowHolders(), Waiters: d.showWaiters()}
+	return protocol.Status{Key: key, Holders: d.ShowHolders(), Waiters: d.showWaiters(), WaiterCount: d.WaiterCount()}
+}
+
+// WaiterCount returns how many wait, on all sidecars.
+func (d *Draft) WaiterCount() (count int) {
 	for i := range d.Queues {
-		status.WaiterCount += d.Queues[i].size()
+		count += d.Queues[i].size()
 	}
-	return status
+	return count
 }
 
 // ShowHolders returns the holders as others see them.
@@ -32,11 +35,11 @@ func (d *Draft) Show(holders []*Holder) []protocol.Holder {
 		}
 		shown[i] = protocol.Holder{
 			Owner: h.Owner, Note: h.Note, Token: h.Token, Mode: h.mode(), Slots: h.Slots,
-			GrantedAt: h.GrantedAt.UTC().Truncate(time.Millisecond), Remaining: millisBetween(d.Now.Late, end),
+			GrantedAt: h.GrantedAt.Shown(), Remaining: millisBetween(d.Now.Late, end),
 			Sidecar: h.Sidecar, PID: h.PID, Bound: h.Binding != "", Ended: h.Ended,
 		}
 		if h.HoldUntil > d.Now.Early {
-			shown[i].MinHoldUntil = h.HoldUntil.UTC().Truncate(time.Millisecond)
+			shown[i].MinHoldUntil = h.HoldUntil.Shown()
 		}
 	}
 	return shown
@@ -59,7 +62,9 @@ func (d *Draft) showWaiters() []protocol.Waiter {
 			gap = min(gap, q.MoreSince)
 		}
 	}
-	slices.SortFunc(line, func(a, b inLine) int { return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.queue.ID, b.queue.ID)) })
+	slices.SortFunc(line, func(a, b inLine) int {
+		return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.queue.ID, b.queue.ID))
+	})
 	shown := []protocol.Waiter{}
 	for _, w := range line {
 		if w.Since <= gap {
@@ -79,4 +84,6 @@ func (c Claim) mode() protocol.Mode {
 	return protocol.ModeExclusive
 }
 
-func millisBetween(from, to clock.Time) protocol.Millis { return protocol.MillisOf(max(to.Sub(from), 0)) }
+func millisBetween(from, to clock.Time) protocol.Millis {
+	return protocol.MillisOf(max(to.Sub(from), 0))
+}

@@ -1,0 +1,71 @@
+package driver
+
+import (
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+)
+
+// RolledBack is why a sidecar that has seen its store go back grants nothing more.
+const RolledBack = "the store has gone back to an earlier state, as after a restored backup, so tokens could repeat; " +
+	"this sidecar grants nothing until it is restarted: see docs/operations.md"
+
+// Node is what the drivers of one sidecar share.
+type Node struct {
+	ID    string // of this run of the sidecar, and of no other
+	Name  string
+	Clock clock.Estimate
+	Poll  time.Duration
+
+	Waiters int // queued on all keys
+
+	serial      uint64
+	lastTrouble clock.Instant
+	highestAck  uint64
+	rolledBack  bool
+}
+
+// Trouble notes that the store failed to answer, or was slow to.
+func (n *Node) Trouble(now clock.Instant) { n.lastTrouble = now }
+
+// Answered notes an answer of the store to something that was sent at sent.
+func (n *Node) Answered(sent, now clock.Instant) {
+	if now.Sub(sent) > promptWithin {
+		n.Trouble(now)
+	}
+}
+
+// HighestAck returns the highest revision that a write of this sidecar has been given.
+func (n *Node) HighestAck() uint64 { return n.highestAck }
+
+// Acked takes in the revision of a write, and HighestAck as it was when the write was sent.
+// Nothing else shows a rollback: stale reads, expired keys and reordered acks only look like one.
+func (n *Node) Acked(revision, highestWhenSent uint64) {
+	n.rolledBack = n.rolledBack || revision <= highestWhenSent
+	n.highestAck = max(n.highestAck, revision)
+}
+
+// HasRolledBack reports whether the store has been seen to go back.
+func (n *Node) HasRolledBack() bool { return n.rolledBack }
+
+func (n *Node) calmAt() clock.Instant {
+	if n.lastTrouble == 0 {
+		return 0
+	}
+	return n.lastTrouble.Add(calmFor)
+}
+
+func (n *Node) next() uint64 {
+	n.serial++
+	return n.serial
+}
+
+// stamp names a request or a connection among those of all sidecars.
+func (n *Node) stamp(serial uint64) string { return n.ID + "." + strconv.FormatUint(serial, 36) }
+
+func (n *Node) owns(stamp string) bool {
+	id, _, _ := strings.Cut(stamp, ".")
+	return id == n.ID
+}
