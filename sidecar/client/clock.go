@@ -3,17 +3,16 @@ package client
 import (
 	"math"
 	"time"
+
+	"github.com/natslock/natslock/internal/monotonic"
 )
 
-// instant is a reading of a monotonic clock that, unlike Go's, counts through a suspend of the machine.
+// instant is a reading of the monotonic clock.
 type instant time.Duration
 
-const (
-	never instant = math.MaxInt64
+const never instant = math.MaxInt64
 
-	// maxSleep bounds each timer, since timers stand still during a suspend.
-	maxSleep = 500 * time.Millisecond
-)
+func now() instant { return instant(monotonic.Now()) }
 
 func (t instant) add(d time.Duration) instant { return t + instant(d) }
 

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"github.com/natslock/natslock/internal/monotonic"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -53,7 +54,7 @@ func (x *exchange) next(ctx context.Context, until instant) (delivery, error) {
 		if left <= 0 {
 			return delivery{}, errSilence
 		}
-		x.sleep(ctx, min(left, maxSleep))
+		x.sleep(ctx, min(left, monotonic.MaxSleep))
 	}
 }
 

@@ -9,6 +9,7 @@ import (
 	"sync/atomic"
 	"time"
 
+	"github.com/natslock/natslock/internal/monotonic"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -71,7 +72,7 @@ func (k *keeper) start(ctx context.Context) error {
 func (k *keeper) guard() {
 	for {
 		select {
-		case <-time.After(min(k.endIfDue(), maxSleep)):
+		case <-time.After(min(k.endIfDue(), monotonic.MaxSleep)):
 		case <-k.lock.ctx.Done():
 			return
 		}

@@ -1,4 +1,4 @@
-package client
+package monotonic
 
 import "golang.org/x/sys/unix"
 

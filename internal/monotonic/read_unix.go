@@ -1,13 +1,17 @@
 //go:build linux || darwin
 
-package client
+package monotonic
 
-import "golang.org/x/sys/unix"
+import (
+	"time"
 
-func now() instant {
+	"golang.org/x/sys/unix"
+)
+
+func read() time.Duration {
 	var ts unix.Timespec
 	if err := unix.ClockGettime(suspendProofClock, &ts); err != nil {
 		panic("natslock: no lease can be timed without the monotonic clock: " + err.Error())
 	}
-	return instant(ts.Nano())
+	return time.Duration(ts.Nano())
 }

@@ -1,0 +1,111 @@
+package kvlock
+
+import (
+	"encoding/json"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/store"
+)
+
+const (
+	maxPendingHints = 4096
+	// pollShare spaces out the reads that make up for dropped hints, to 1,000 a second over all keys.
+	pollShare = time.Millisecond
+)
+
+// hints are the subscriptions through which the store and the other sidecars wake this one.
+type hints struct {
+	forKeys, forWatches chan *nats.Msg
+	listening           int // keys
+}
+
+func newHints() hints {
+	return hints{forKeys: make(chan *nats.Msg, maxPendingHints), forWatches: make(chan *nats.Msg, maxPendingHints)}
+}
+
+// listen subscribes to a key's hints. If that fails, the key is polled until a later step succeeds.
+func (l *Locker) listen(k *key) {
+	if !k.listens {
+		k.listens = true
+		l.countListening(1)
+	}
+	if k.hints == nil {
+		k.hints, _ = l.store.Follow(k.Key, l.hints.forKeys)
+	}
+}
+
+func (l *Locker) stopListening(k *key) {
+	if k.listens {
+		k.listens = false
+		l.countListening(-1)
+	}
+	unsubscribe(&k.hints)
+}
+
+func (l *Locker) countListening(change int) {
+	l.hints.listening += change
+	l.node.Poll = time.Duration(l.hints.listening) * pollShare
+}
+
+func unsubscribe(sub **nats.Subscription) {
+	if *sub != nil {
+		_ = (*sub).Unsubscribe() // it fails only on a closed connection
+		*sub = nil
+	}
+}
+
+// catchUp reads the keys again whose hints may have been missed. A bucket that is new sends them on other subjects.
+func (l *Locker) catchUp(newBucket bool) {
+	for _, k := range l.keys.byName {
+		if newBucket {
+			unsubscribe(&k.hints)
+		}
+		k.Recheck()
+		l.step(k)
+	}
+	if newBucket && l.watches.feed != nil {
+		unsubscribe(&l.watches.feed)
+		_ = l.feedWatches() // the bucket has just been found usable
+	}
+}
+
+func (l *Locker) sendYield(k *key, yield *driver.Yield) {
+	message, _ := json.Marshal(yield) // it holds only strings and numbers
+	l.store.Signal(k.Key, message)
+}
+
+func (l *Locker) runHints() {
+	for {
+		select {
+		case msg := <-l.hints.forKeys:
+			if hint, ok := store.ReadHint(msg); ok {
+				l.hintKey(hint)
+			}
+		case msg := <-l.hints.forWatches:
+			if hint, ok := store.ReadHint(msg); ok && hint.Revision != 0 {
+				l.hintWatches(hint)
+			}
+		case <-l.life.Done():
+			return
+		}
+	}
+}
+
+func (l *Locker) hintKey(hint store.Hint) {
+	l.mu.Lock()
+	defer l.release()
+	k := l.keys.byName[hint.Key]
+	if k == nil {
+		return
+	}
+	var yield driver.Yield
+	if hint.Revision != 0 {
+		k.Hint(hint.Revision, hint.Value)
+	} else if json.Unmarshal(hint.Value, &yield) == nil {
+		k.Yield(now(), yield)
+	}
+	l.step(k)
+}

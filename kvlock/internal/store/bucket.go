@@ -1,0 +1,89 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/mod/semver"
+)
+
+// MinServerVersion is the oldest nats-server that locks are tested on.
+const MinServerVersion = "2.14.0"
+
+// Info is what the server says of the bucket.
+type Info struct {
+	Now    time.Time // by the server's clock, between the question and the answer
+	Domain string
+	Unsafe []string // the settings that can lose a lock
+
+	Leader                    string
+	Replicas, CurrentReplicas int
+
+	HintPrefix string // differs for a bucket that has been created anew
+}
+
+// Describe asks about the bucket, and changes nothing.
+func (s *Store) Describe(ctx context.Context) (Info, error) {
+	found, err := s.look(ctx)
+	return found.info, err
+}
+
+// Refresh asks about the bucket, and lets reads and writes go to it for as long as it is safe.
+func (s *Store) Refresh(ctx context.Context) (Info, error) {
+	if version := s.nc.ConnectedServerVersion(); version != "" && semver.Compare("v"+version, "v"+MinServerVersion) < 0 {
+		return Info{}, s.shut(fmt.Errorf("%w: it runs nats-server %s; upgrade it to %s or later", ErrUnusable, version, MinServerVersion))
+	}
+	found, err := s.look(ctx)
+	switch {
+	case err != nil:
+		return Info{}, err
+	case len(found.info.Unsafe) > 0:
+		return Info{}, s.shut(fmt.Errorf("%w: in the bucket %s, %s; name a bucket that does not exist yet, and natslock creates it",
+			ErrUnusable, s.bucket, strings.Join(found.info.Unsafe, "; ")))
+	}
+	s.state.Store(&found)
+	return found.info, nil
+}
+
+func (s *Store) shut(why error) error {
+	s.state.Store(&state{err: why})
+	return why
+}
+
+func (s *Store) look(ctx context.Context) (state, error) {
+	if !s.nc.IsConnected() {
+		return state{}, errNotConnected
+	}
+	stream, err := s.js.Stream(ctx, s.streamName())
+	switch {
+	case errors.Is(err, jetstream.ErrStreamNotFound):
+		return state{}, fmt.Errorf("%w: %s", ErrNoBucket, s.bucket)
+	case errors.Is(err, nats.ErrNoResponders):
+		return state{}, fmt.Errorf("JetStream does not answer: it is off, it is starting, or the domain is wrong or cut off (%w)", err)
+	case err != nil:
+		return state{}, fmt.Errorf("JetStream does not answer: %w", err)
+	}
+	return state{stream: stream, info: s.infoOf(stream.CachedInfo())}, nil
+}
+
+func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {
+	config := &stream.Config
+	info := Info{Now: stream.TimeStamp, Domain: stream.Domain, Unsafe: s.unsafe(config), Replicas: config.Replicas, CurrentReplicas: 1}
+	if config.RePublish != nil {
+		info.HintPrefix = strings.TrimSuffix(config.RePublish.Destination, ">")
+	}
+	if stream.Cluster != nil {
+		info.Leader = stream.Cluster.Leader
+		for _, replica := range stream.Cluster.Replicas {
+			if replica.Current && !replica.Offline {
+				info.CurrentReplicas++
+			}
+		}
+	}
+	return info
+}

@@ -1,0 +1,58 @@
+package store
+
+import (
+	"strconv"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/natslock/natslock/kvlock/internal/keyname"
+)
+
+const signalHeader = "Natslock-Signal"
+
+// Hint is news of a key. It may be dropped, late or out of order.
+type Hint struct {
+	Key      string
+	Revision uint64 // of Value; 0 where Value is another sidecar's signal, and not stored
+	Value    []byte // never nil
+}
+
+// Follow has a key's hints sent to a channel, for [ReadHint]. Those that do not fit are dropped.
+func (s *Store) Follow(key string, to chan *nats.Msg) (*nats.Subscription, error) {
+	return s.follow(keyname.Escape(key), to)
+}
+
+// FollowAll is Follow for every key.
+func (s *Store) FollowAll(to chan *nats.Msg) (*nats.Subscription, error) { return s.follow("*", to) }
+
+func (s *Store) follow(name string, to chan *nats.Msg) (*nats.Subscription, error) {
+	current := s.state.Load()
+	if current.err != nil {
+		return nil, current.err
+	}
+	return s.nc.ChanSubscribe(current.info.HintPrefix+name, to)
+}
+
+// Signal sends a message to whoever follows a key, at most once.
+func (s *Store) Signal(key string, message []byte) {
+	if current, err := s.usable(); err == nil {
+		_ = s.nc.PublishMsg(&nats.Msg{Subject: current.info.HintPrefix + keyname.Escape(key), Header: nats.Header{signalHeader: {"1"}}, Data: message})
+	}
+}
+
+// ReadHint returns the hint in a message, if it is one.
+func ReadHint(msg *nats.Msg) (Hint, bool) {
+	key, ok := keyname.Unescape(msg.Subject[strings.LastIndexByte(msg.Subject, '.')+1:])
+	hint := Hint{Key: key, Value: msg.Data}
+	if hint.Value == nil {
+		hint.Value = []byte{}
+	}
+	if !ok || msg.Header.Get(signalHeader) != "" {
+		return hint, ok
+	}
+	revision, err := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
+	hint.Revision = revision
+	return hint, err == nil && revision != 0
+}

@@ -1,0 +1,112 @@
+// Package store keeps values in a JetStream KV bucket, with a revision check and a TTL on every write.
+// It knows nothing of locks. It does not use the KV client, whose calls drop TTLs and read from followers.
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"strings"
+	"sync/atomic"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/natslock/natslock/kvlock/internal/keyname"
+)
+
+// A write that returns an error other than ErrRefused or ErrNotSent may have landed, or may yet.
+var (
+	ErrRefused  = errors.New("the key has another revision, or another write is in flight")
+	ErrNotSent  = errors.New("the store cannot be reached")
+	ErrNoBucket = errors.New("there is no such bucket")
+	ErrUnusable = errors.New("this store cannot keep locks safely")
+
+	errNotConnected = errors.New("there is no connection to NATS")
+	errNotOpen      = errors.New("the bucket is not open yet")
+)
+
+// Store is one bucket. It is safe for concurrent use.
+type Store struct {
+	nc     *nats.Conn
+	js     jetstream.JetStream
+	bucket string
+
+	keyPrefix   string // of the subjects in the stream
+	writePrefix string // the same, as it reaches the bucket's domain from anywhere
+
+	state atomic.Pointer[state]
+}
+
+// state is what the last look at the bucket found.
+type state struct {
+	stream jetstream.Stream
+	info   Info
+	err    error // why the bucket must not be used
+}
+
+// New returns the store of a bucket, in a JetStream domain or in the server's own for "". It sends nothing.
+func New(nc *nats.Conn, bucket, domain string) (s *Store, err error) {
+	s = &Store{nc: nc, bucket: bucket, keyPrefix: "$KV." + bucket + "."}
+	s.state.Store(&state{err: errNotOpen})
+	if domain == "" {
+		s.writePrefix = s.keyPrefix
+		s.js, err = jetstream.New(nc)
+	} else {
+		s.writePrefix = "$JS." + domain + ".API." + s.keyPrefix
+		s.js, err = jetstream.NewWithDomain(nc, domain)
+	}
+	return s, err
+}
+
+func (s *Store) streamName() string { return "KV_" + s.bucket }
+
+func (s *Store) usable() (*state, error) {
+	current := s.state.Load()
+	switch {
+	case !s.nc.IsConnected():
+		return nil, fmt.Errorf("%w: %w", ErrNotSent, errNotConnected)
+	case current.err != nil:
+		return nil, fmt.Errorf("%w: %w", ErrNotSent, current.err)
+	}
+	return current, nil
+}
+
+// Read returns a key's value and revision, or revision 0 if there is none. It may be stale during a failover.
+func (s *Store) Read(ctx context.Context, key string) (value []byte, revision uint64, err error) {
+	current, err := s.usable()
+	if err != nil {
+		return nil, 0, err
+	}
+	stored, err := current.stream.GetLastMsgForSubject(ctx, s.keyPrefix+keyname.Escape(key))
+	switch {
+	case errors.Is(err, jetstream.ErrMsgNotFound):
+		return nil, 0, nil
+	case err != nil:
+		return nil, 0, err
+	}
+	return stored.Data, stored.Sequence, nil
+}
+
+// Keys returns the keys that have a value and that wanted accepts, in order.
+func (s *Store) Keys(ctx context.Context, wanted func(key string) bool) (keys []string, err error) {
+	if _, err := s.usable(); err != nil {
+		return nil, err
+	}
+	stream, err := s.js.Stream(ctx, s.streamName()) // a handle of its own, since Info writes to it
+	if err != nil {
+		return nil, err
+	}
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(s.keyPrefix+"*"))
+	if err != nil {
+		return nil, err
+	}
+	for subject := range info.State.Subjects {
+		if key, ok := keyname.Unescape(strings.TrimPrefix(subject, s.keyPrefix)); ok && wanted(key) {
+			keys = append(keys, key)
+		}
+	}
+	slices.Sort(keys)
+	return keys, nil
+}

@@ -1,0 +1,88 @@
+package store
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"strconv"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/natslock/natslock/kvlock/internal/keyname"
+)
+
+const (
+	codeWrongRevision = 10071
+	codeWriteInFlight = 10164
+
+	probeName = "natslock.probe" // no key's name has a dot
+	probeTTL  = 2 * time.Second
+)
+
+// Write is a new value for a key.
+type Write struct {
+	Key    string
+	Value  []byte
+	Expect uint64        // the key's revision, or 0 for no value
+	TTL    time.Duration // in whole seconds
+}
+
+// ack is the server's answer to a write.
+type ack struct {
+	jetstream.PubAck
+	Error *jetstream.APIError `json:"error"`
+}
+
+// Write stores a value if the key still has the expected revision, and returns the new one.
+func (s *Store) Write(ctx context.Context, w Write) (revision uint64, err error) {
+	return s.publish(ctx, s.checked(w))
+}
+
+// Probe makes a write that belongs to no key. Only an acknowledged write shows that the store works.
+func (s *Store) Probe(ctx context.Context) (revision uint64, err error) {
+	return s.publish(ctx, s.message(probeName, nil, probeTTL))
+}
+
+func (s *Store) checked(w Write) *nats.Msg {
+	msg := s.message(keyname.Escape(w.Key), w.Value, w.TTL)
+	msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(w.Expect, 10))
+	return msg
+}
+
+func (s *Store) message(name string, value []byte, ttl time.Duration) *nats.Msg {
+	seconds := strconv.FormatInt(int64(ttl/time.Second), 10)
+	return &nats.Msg{Subject: s.writePrefix + name, Data: value, Header: nats.Header{jetstream.MsgTTLHeader: {seconds}}}
+}
+
+func (s *Store) publish(ctx context.Context, msg *nats.Msg) (revision uint64, err error) {
+	current, err := s.usable()
+	if err != nil {
+		return 0, err
+	}
+	reply, err := s.nc.RequestMsgWithContext(ctx, msg)
+	switch {
+	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, nats.ErrReconnectBufExceeded), errors.Is(err, nats.ErrMaxPayload):
+		return 0, fmt.Errorf("%w: %w", ErrNotSent, err)
+	case err != nil:
+		return 0, err
+	}
+	return s.readAck(reply.Data, current.info.Domain)
+}
+
+func (s *Store) readAck(data []byte, domain string) (revision uint64, err error) {
+	var a ack
+	switch err := json.Unmarshal(data, &a); {
+	case err != nil:
+		return 0, fmt.Errorf("the answer to a write is not JetStream's: %w", err)
+	case a.Error != nil && (a.Error.ErrorCode == codeWrongRevision || a.Error.ErrorCode == codeWriteInFlight):
+		return 0, ErrRefused
+	case a.Error != nil:
+		return 0, a.Error
+	case a.Stream != s.streamName() || a.Domain != domain || a.Sequence == 0:
+		return 0, fmt.Errorf("a write was answered by the stream %q in the domain %q, not by the bucket", a.Stream, a.Domain)
+	}
+	return a.Sequence, nil
+}

@@ -1,0 +1,56 @@
+package kvlock
+
+import (
+	"context"
+	"errors"
+
+	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/store"
+)
+
+func (l *Locker) startIO(k *key, io *driver.IO) {
+	l.slots.inFlight++
+	if io.Value == nil {
+		l.stats.Reads++
+	} else {
+		l.stats.Writes++
+	}
+	l.background.Go(func() { l.finishIO(k, l.perform(k.Key, io)) })
+}
+
+func (l *Locker) perform(key string, io *driver.IO) (result driver.Result) {
+	ctx, cancel := context.WithTimeout(l.life, driver.IOTimeout)
+	defer cancel()
+	var err error
+	if io.Value == nil {
+		result.Value, result.Revision, err = l.store.Read(ctx, key)
+	} else {
+		result.Revision, err = l.store.Write(ctx, store.Write{Key: key, Value: io.Value, Expect: io.Expect, TTL: io.TTL})
+	}
+	switch {
+	case err == nil:
+		result.Outcome = driver.OK
+	case errors.Is(err, store.ErrRefused):
+		result.Outcome = driver.Refused
+	case errors.Is(err, store.ErrNotSent):
+		result.Outcome, result.Err = driver.NotSent, err
+	default:
+		result.Outcome, result.Err = driver.Unknown, err
+	}
+	return result
+}
+
+func (l *Locker) finishIO(k *key, result driver.Result) {
+	l.mu.Lock()
+	defer l.release()
+	l.slots.inFlight--
+	if result.Outcome == driver.Refused {
+		l.stats.Conflicts++
+	} else if result.Err != nil {
+		l.stats.StoreErrors++
+	}
+	k.Done(now(), result)
+	l.reportRollback()
+	l.step(k)
+	l.serveStarved()
+}

@@ -1,0 +1,149 @@
+package kvlock
+
+import (
+	"context"
+	"crypto/rand"
+
+	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/protocol"
+)
+
+// maxUnstarted is how many of a session's requests may have yet to reach the store before [Session.Pace] blocks.
+const maxUnstarted = 256
+
+// SessionOptions describe a client.
+type SessionOptions struct {
+	PID int // shown with its locks; 0 if not known
+
+	// Connectionless is for clients whose end cannot be seen. They get no bound locks, no watch and no lost event,
+	// and their requests keep no order among each other.
+	Connectionless bool
+}
+
+// Session is one client's connection. Its requests on one key start in the order of their submission.
+type Session struct {
+	locker    *Locker
+	connected bool
+
+	// The rest is under the Locker's mutex.
+	requests *driver.Session
+	line     line
+	ended    bool
+}
+
+// NewSession returns a session, which the caller ends with Close or Abandon.
+func (l *Locker) NewSession(options SessionOptions) *Session {
+	l.mu.Lock()
+	defer l.release()
+	return &Session{locker: l, connected: !options.Connectionless, requests: l.node.NewSession(options.PID, !options.Connectionless)}
+}
+
+// Do serves one request that needs no connection, and returns its answer. If ctx ends first, the request
+// is withdrawn: a lock request is then answered as cancelled, and leaves no grant behind.
+func (l *Locker) Do(ctx context.Context, request protocol.Request) protocol.Reply {
+	answer := make(chan protocol.Reply, 1)
+	request.Events = false
+	withdraw := l.direct.submit(request, func(reply protocol.Reply) { answer <- reply })
+	defer context.AfterFunc(ctx, withdraw)()
+	return <-answer
+}
+
+// Submit starts a request, and never blocks. send gets the request's events and its one answer, on any
+// goroutine, one call at a time over the whole Locker. It must not block, nor call Do or the Locker's Close.
+func (s *Session) Submit(request protocol.Request, send func(protocol.Reply)) {
+	s.submit(request, send)
+}
+
+func (s *Session) submit(asked protocol.Request, send func(protocol.Reply)) (withdraw func()) {
+	request, fault := asked.Checked()
+	if request.Op == protocol.OpLock && request.Lease == "" {
+		request.Lease = rand.Text()
+	}
+	l := s.locker
+	l.mu.Lock()
+	defer l.release()
+	if fault == nil {
+		fault = s.refusal(request)
+	}
+	switch {
+	case fault != nil:
+		l.outbox.send(send, asked.ErrorReply(fault))
+		return func() {}
+	case request.Op == protocol.OpList || request.Op == protocol.OpWatch:
+		return l.startScan(s, request, send)
+	case request.Op == protocol.OpForceUnlock:
+		send = l.logForced(request, send)
+	}
+	return l.startOnKey(s, request, send)
+}
+
+func (s *Session) refusal(request protocol.Request) *protocol.Error {
+	switch {
+	case request.Bind && !s.connected:
+		return &protocol.Error{Code: protocol.CodeInvalidRequest, Field: "bind",
+			Message: "bind needs a connection whose end can be seen: use the socket, or set ttl_ms and renew"}
+	case request.Op == protocol.OpWatch && !s.connected:
+		return &protocol.Error{Code: protocol.CodeInvalidRequest, Field: "op", Message: "watch needs a connection: use the socket"}
+	case s.locker.refusal != "":
+		return unavailable(s.locker.refusal)
+	case s.ended:
+		return unavailable("the session has ended")
+	}
+	return nil
+}
+
+func unavailable(message string) *protocol.Error {
+	return &protocol.Error{Code: protocol.CodeUnavailable, Message: message}
+}
+
+func (l *Locker) startOnKey(s *Session, request protocol.Request, send func(protocol.Reply)) (withdraw func()) {
+	k := l.keyNamed(request.Key)
+	k.session = s
+	r := k.Submit(now(), s.requests, request, send)
+	l.step(k)
+	return func() {
+		l.mu.Lock()
+		defer l.release()
+		if l.keys.byName[k.Key] == k { // else it was answered long ago
+			k.Tick(now())
+			r.Cancel()
+			l.step(k)
+		}
+	}
+}
+
+func (l *Locker) logForced(request protocol.Request, send func(protocol.Reply)) func(protocol.Reply) {
+	return func(reply protocol.Reply) {
+		owners, tokens := []string{}, []uint64{}
+		for _, h := range reply.Holders {
+			owners, tokens = append(owners, h.Owner), append(tokens, h.Token)
+		}
+		l.log.Warn("forced unlock", "key", request.Key, "note", request.Note, "result", reply.Result, "owners", owners, "tokens", tokens)
+		send(reply)
+	}
+}
+
+// Pace blocks while many of the session's requests have yet to reach the store. A caller that
+// reads requests from a client calls it before each, so that a flood waits in the client.
+func (s *Session) Pace(ctx context.Context) {
+	s.locker.await(ctx, func() bool { return s.requests.Unstarted() < maxUnstarted })
+}
+
+// Close ends a session whose client has closed or died. Its waiters leave the queue, and its bound locks are unlocked.
+func (s *Session) Close() { s.end(true) }
+
+// Abandon ends a session whose client may still be working. Its bound locks stay until their leases end.
+func (s *Session) Abandon() { s.end(false) }
+
+func (s *Session) end(clientClosed bool) {
+	l := s.locker
+	l.mu.Lock()
+	defer l.release()
+	s.ended = true
+	l.endWatches(func(w *watch) bool { return w.session == s })
+	for _, d := range s.requests.End(now(), clientClosed) {
+		if k := l.keys.byName[d.Key]; k != nil {
+			l.step(k)
+		}
+	}
+}

@@ -1,0 +1,119 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/sidecar/client"
+)
+
+func Example() {
+	ctx := context.Background()
+	c, err := client.Dial(ctx, socketPath)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer c.Close()
+
+	lock, err := c.Lock(ctx, "orders/42", client.Options{Owner: "billing", Wait: time.Minute})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer lock.Unlock(ctx)
+
+	// Do the work under lock.Context(), and send lock.Token() with each write.
+	fmt.Println("holding", lock.Key())
+	// Output: holding orders/42
+}
+
+func ExampleOverNATS() {
+	nc, err := nats.Connect(natsURL, nats.MaxReconnects(-1))
+	if err != nil {
+		log.Panic(err)
+	}
+	defer nc.Close()
+	c, err := client.OverNATS(nc, "locks", "")
+	if err != nil {
+		log.Panic(err)
+	}
+	defer c.Close()
+
+	ctx := context.Background()
+	lock, err := c.Lock(ctx, "reindex", client.Options{Owner: "worker-1"})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer lock.Unlock(ctx)
+
+	_, err = c.Lock(ctx, "reindex", client.Options{Owner: "worker-2", NoWait: true})
+	fmt.Println(errors.Is(err, client.ErrHeld), err)
+	// Output: true "reindex" is held by "worker-1"
+}
+
+func ExampleLock_Context() {
+	ctx := context.Background()
+	c, err := client.Dial(ctx, socketPath)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer c.Close()
+	lock, err := c.Lock(ctx, "leader", client.Options{TTL: time.Minute, Margin: 10 * time.Second})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer lock.Unlock(ctx)
+
+	// An operator steps in.
+	if _, err := c.ForceUnlock(ctx, client.Force{Key: "leader", Token: lock.Token()}); err != nil {
+		log.Panic(err)
+	}
+
+	<-lock.Context().Done()
+	fmt.Println(errors.Is(context.Cause(lock.Context()), client.ErrForced))
+	// Output: true
+}
+
+func ExampleClient_LockAll() {
+	ctx := context.Background()
+	c, err := client.Dial(ctx, socketPath)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer c.Close()
+
+	lock, err := c.LockAll(ctx, []string{"accounts/9", "accounts/3"}, client.Options{Wait: time.Minute})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer lock.Unlock(ctx)
+
+	for _, grant := range lock.Grants() {
+		fmt.Println(grant.Key) // each has a Token of its own
+	}
+	// Output:
+	// accounts/3
+	// accounts/9
+}
+
+// A workflow's lock outlives the process that took it, and is ended by its owner's name.
+func ExampleClient_Acquire() {
+	ctx := context.Background()
+	c, err := client.Dial(ctx, socketPath)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer c.Close()
+	if _, err := c.Acquire(ctx, "orders/7", client.Options{Owner: "wf-7", MaxDuration: 24 * time.Hour}); err != nil {
+		log.Panic(err)
+	}
+
+	// Later, in any process and through any sidecar:
+	reply, err := c.Unlock(ctx, client.Ref{Key: "orders/7", Owner: "wf-7"})
+	fmt.Println(reply.Result, err)
+	// Output: success <nil>
+}
