@@ -57,8 +57,8 @@ Exit codes: 0 done; 1 not held; 64 wrong usage; 69 sidecar or store unavailable;
 	root.SetVersionTemplate("natslock {{.Version}}\n")
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		newRunCommand(guard), newLockCommand(), newUnlockCommand(), newRenewCommand(),
-		newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(),
+		newServeCommand(), newRunCommand(guard), newLockCommand(), newUnlockCommand(), newRenewCommand(),
+		newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(), newDoctorCommand(),
 		newVersionCommand(), newCompletionCommand(),
 	)
 	explainHelp(root)

@@ -26,10 +26,13 @@ func newVersionCommand() *cobra.Command {
 }
 
 func versionLine() string {
+	release, revision := versionAndCommit()
+	return fmt.Sprintf("%s (commit %s, %s %s/%s)", release, revision, runtime.Version(), runtime.GOOS, runtime.GOARCH)
+}
+
+func versionAndCommit() (string, string) {
 	builtVersion, builtCommit := fromBuildInfo()
-	return fmt.Sprintf("%s (commit %s, %s %s/%s)",
-		cmp.Or(version, builtVersion, "(devel)"), cmp.Or(commit, builtCommit, "unknown"),
-		runtime.Version(), runtime.GOOS, runtime.GOARCH)
+	return cmp.Or(version, builtVersion, "(devel)"), cmp.Or(commit, builtCommit, "unknown")
 }
 
 func fromBuildInfo() (version, commit string) {

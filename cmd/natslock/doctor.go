@@ -1,0 +1,102 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"os"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/cmd/natslock/internal/doctor"
+	"github.com/natslock/natslock/sidecar/client"
+	"github.com/natslock/natslock/sidecar/connect"
+)
+
+func newDoctorCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:   "doctor",
+		Short: "Check the sidecar and its NATS servers, and say what to mend",
+		Long: `Check the sidecar and its NATS servers, and say what to mend. It exits 69 if a check fails.
+
+It finds NATS as the sidecar does, so run it with the sidecar's environment, or give --server.`,
+		Example: `  natslock doctor
+  natslock doctor --server nats://a:4222 --monitor http://a:8222`,
+		Args: cobra.NoArgs,
+	}
+	t := addTargetFlags(cmd)
+	monitors := cmd.Flags().StringSlice("monitor", nil, "a NATS server's monitoring `URL`, to check its fsync; once for each server")
+	cmd.Flags().BoolVar(&t.json, "json", false, "print the findings as JSON")
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		findings := t.examine(cmd.Context(), *monitors)
+		if t.json {
+			encoded, _ := json.Marshal(findings) // they hold only strings
+			fmt.Println(display.JSON(encoded))
+		} else {
+			fmt.Println(strings.Join(findings.Lines(), "\n"))
+		}
+		if findings.Count(doctor.Failed) > 0 {
+			return exitWith(exitUnavailable)
+		}
+		return nil
+	}
+	return cmd
+}
+
+func (t *target) examine(ctx context.Context, monitors []string) doctor.Report {
+	p := doctor.Patient{
+		OnSocket: t.socket != "" || t.server == "", Owner: defaultOwner(os.Getpid()), Bucket: t.bucketName(), Domain: t.domainName(), Monitors: monitors,
+	}
+	server := t.reachServer(&p)
+	if p.Conn != nil {
+		defer p.Conn.Close()
+	}
+	socket := t.reachSidecar(ctx, &p)
+	if p.Sidecar != nil {
+		defer p.Sidecar.Close()
+	}
+	return doctor.Examine(ctx, p, server, socket)
+}
+
+func (t *target) reachServer(p *doctor.Patient) doctor.Finding {
+	url := cmp.Or(t.server, setting("NATSLOCK_NATS_URL"), setting("NATS_URL"))
+	if p.Guessed = url == ""; p.Guessed {
+		url = cmp.Or(setting("NATSLOCK_EMBEDDED_LISTEN"), nats.DefaultURL)
+	}
+	if strings.EqualFold(url, "off") {
+		return doctor.NoServer()
+	}
+	var err error
+	switch p.Conn, err = dialNATS(url); {
+	case err == nil:
+		return doctor.NATS.Is(doctor.OK, "connected to %s", p.Conn.ConnectedAddr())
+	case p.Guessed:
+		return doctor.NoServer()
+	case errors.Is(err, connect.ErrRefused):
+		return doctor.NATS.Is(doctor.Failed, "%v", err).So("Give doctor the sidecar's NATSLOCK_NATS_ settings.")
+	}
+	return doctor.NATS.Is(doctor.Failed, "%v", err).So("Check the URL, and that the NATS server runs.")
+}
+
+func (t *target) reachSidecar(ctx context.Context, p *doctor.Patient) doctor.Finding {
+	var err error
+	if !p.OnSocket {
+		if p.Conn != nil {
+			p.Sidecar, err = client.OverNATS(p.Conn, p.Bucket, p.Domain)
+		}
+		if err != nil {
+			return doctor.NATS.Is(doctor.Failed, "%v", err).So("Check --bucket and --domain.")
+		}
+		return doctor.Socket.Is(doctor.Unchecked, "--server checks the way in over NATS").So("Add --socket to check both.")
+	}
+	p.Sidecar, err = client.Dial(ctx, t.socketPath())
+	if f, failed := errors.AsType[*failure](t.explainSocket(err)); failed {
+		return doctor.Socket.Is(doctor.Failed, "%s", f.message).So(f.advice)
+	}
+	return doctor.Socket.Is(doctor.OK, "a sidecar listens on %s", t.socketPath())
+}

@@ -1,0 +1,78 @@
+package main_test
+
+import (
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"github.com/natslock/natslock/kvlock/natstest"
+)
+
+const readme = "../../README.md"
+
+// varying matches what differs from run to run in the README's output: leases, times, numbers, padding, and what … leaves out.
+var varying = regexp.MustCompile(`\b[A-Za-z0-9]{20,}\b|\b\d[\dms:]{2,}|  +|…`)
+
+func TestREADMEFirstScreen(t *testing.T) {
+	t.Parallel()
+	followREADME(t, blocksOf(t, "console")[:1])
+}
+
+// followREADME types each command on a terminal, and expects the lines that the README shows after it.
+func followREADME(t *testing.T, blocks []string) {
+	w := newWorld(t)
+	w.serve("main")
+	term := openTerminal(t, w.dir, append(w.environment(), "NATS_URL="+w.url()))
+	for line := range strings.Lines(strings.Join(blocks, "")) {
+		command, typed := strings.CutPrefix(line, "$ ")
+		if !typed {
+			term.expect(patternOf(strings.TrimSpace(line)))
+			continue
+		}
+		term.send(strings.ReplaceAll(command, "$HOME/.local/state/natslock/natslock.sock", w.socket("main")))
+		if strings.HasSuffix(command, "&\n") { // a person types more slowly than a command joins the queue
+			natstest.WaitFor(t, "a waiter", func() bool {
+				locks, _ := w.command(binary, "top").Output()
+				return strings.Contains(string(locks), "1 waiting")
+			})
+		}
+	}
+}
+
+func patternOf(line string) string {
+	fixed := varying.Split(line, -1)
+	if strings.Join(fixed, "") == "" {
+		return `\n[A-Za-z0-9]{20,}\r`
+	}
+	for i := range fixed {
+		fixed[i] = regexp.QuoteMeta(fixed[i])
+	}
+	return strings.Join(fixed, `[^\n]+`) + `\r\n`
+}
+
+func TestREADMECronLineRunsAJobOnce(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.serve("main")
+	check(t, os.MkdirAll(filepath.Join(w.dir, "go/bin"), 0o700))
+	check(t, os.Symlink(binary, filepath.Join(w.dir, "go/bin/natslock")))
+	check(t, os.Symlink("/bin/pwd", filepath.Join(w.dir, "report.sh")))
+	command, printed := strings.SplitN(blocksOf(t, "crontab")[0], " ", 6)[5], ""
+	for range 3 {
+		output, err := w.command("sh", "-c", command).CombinedOutput()
+		check(t, err)
+		printed += string(output)
+	}
+	if strings.Count(printed, "\n") != 1 || !strings.HasSuffix(printed, filepath.Base(w.dir)+"\n") {
+		t.Errorf("three hosts printed %q, not the job's one line", printed)
+	}
+}
+
+func blocksOf(t *testing.T, language string) (blocks []string) {
+	for _, block := range regexp.MustCompile("(?s)```"+language+"\n(.*?)```").FindAllStringSubmatch(readFile(t, readme), -1) {
+		blocks = append(blocks, block[1])
+	}
+	return blocks
+}

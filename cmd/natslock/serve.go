@@ -1,0 +1,50 @@
+package main
+
+import (
+	"errors"
+	"os"
+	"os/signal"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/sidecar"
+)
+
+func newServeCommand() *cobra.Command {
+	return &cobra.Command{
+		Use:   "serve",
+		Short: "Run the sidecar",
+		Long: `Run the sidecar until SIGTERM or SIGINT. It then answers its open requests and releases nothing.
+
+With no NATS URL it runs an embedded server, and its locks are local to this host.
+Its settings are environment variables; docs/settings.md has them all.
+
+  NATSLOCK_NATS_URL      the NATS servers that keep the locks
+  NATSLOCK_SOCKET        the path of the socket
+  NATSLOCK_BUCKET        the KV bucket (default locks)
+  NATSLOCK_DATA_DIR      the embedded server's store
+  NATSLOCK_HTTP_LISTEN   the address of /healthz, /readyz and /metrics`,
+		Example: `  natslock serve
+  NATSLOCK_NATS_URL=nats://a:4222,nats://b:4222,nats://c:4222 natslock serve`,
+		Args: cobra.NoArgs,
+		RunE: func(cmd *cobra.Command, _ []string) error {
+			err := serve(cmd)
+			if errors.Is(err, sidecar.ErrSettings) {
+				return usage("%v", err)
+			}
+			return err
+		},
+	}
+}
+
+func serve(cmd *cobra.Command) error {
+	config, err := sidecar.ConfigFromEnv(os.Stderr)
+	if err != nil {
+		return err
+	}
+	config.Version, _ = versionAndCommit()
+	ctx, stop := signal.NotifyContext(cmd.Context(), syscall.SIGTERM, os.Interrupt)
+	defer stop()
+	return sidecar.Run(ctx, config)
+}
