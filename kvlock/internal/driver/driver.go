@@ -147,6 +147,7 @@ func (d *Driver) reached(at clock.Instant) bool {
 }
 
 func (d *Driver) runTimers() {
+	d.due = slices.DeleteFunc(d.due, func(r *Request) bool { return r.wake != r.giveUp }) // first, as one may be due again at once
 	for len(d.open) > 0 && d.open[0].wake <= d.now {
 		if r := d.open[0]; r.giveUp <= d.now {
 			d.giveUp(r)
@@ -156,7 +157,7 @@ func (d *Driver) runTimers() {
 		}
 	}
 	d.inbox = slices.DeleteFunc(d.inbox, func(r *Request) bool { return r.started })
-	d.due = slices.DeleteFunc(d.due, func(r *Request) bool { return r.answered || r.wake != r.giveUp })
+	d.due = slices.DeleteFunc(d.due, func(r *Request) bool { return r.answered })
 }
 
 // giveUp answers a request for which the store has not been heard in time.

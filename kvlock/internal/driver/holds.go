@@ -23,8 +23,8 @@ type hold struct {
 	validUntil clock.Instant
 	ttl        time.Duration
 	renewable  bool
-	unlocking  bool // the connection's own unlock has been written, so that ending is no loss
-	lost       bool // it stays until its end only so that a close still unlocks it
+	unlocks    []string // the stamps of the connection's own unlocks that have been written; ending by one is no loss
+	lost       bool     // it stays until its end only so that a close still unlocks it
 }
 
 func (h *hold) renews() bool { return h.bound && h.renewable && !h.lost }
@@ -69,7 +69,7 @@ func (d *Driver) checkHolds() {
 func (d *Driver) check(h *hold) {
 	switch holder := d.base.record.Holding(h.token); {
 	case holder == nil:
-		if reason := d.whyGone(h); reason != protocol.ReasonReleased || !h.unlocking {
+		if reason, lost := d.whyGone(h); lost {
 			d.lose(h, reason)
 		}
 		d.dropHold(h)
@@ -82,23 +82,24 @@ func (d *Driver) check(h *hold) {
 	}
 }
 
-func (d *Driver) whyGone(h *hold) protocol.Reason {
+// whyGone says how a grant has ended, and whether that is a loss.
+func (d *Driver) whyGone(h *hold) (reason protocol.Reason, lost bool) {
 	ended, recorded := d.base.record.EndOf(h.token)
 	switch {
-	case ended.How == protocol.EndedForced || !recorded && !h.unlocking:
-		return protocol.ReasonForced // its lease has not run out, or the timer would have said so
+	case ended.How == protocol.EndedForced || !recorded && len(h.unlocks) == 0:
+		return protocol.ReasonForced, true // its lease has not run out, or the timer would have said so
 	case ended.How == protocol.EndedExpired:
-		return protocol.ReasonExpired
+		return protocol.ReasonExpired, true
 	}
-	return protocol.ReasonReleased
+	return protocol.ReasonReleased, recorded && !slices.Contains(h.unlocks, ended.By)
 }
 
 func (d *Driver) lose(h *hold, reason protocol.Reason) {
-	if !h.lost && h.send != nil {
+	if h.send != nil {
 		event := protocol.Reply{ID: h.id, Event: protocol.EventLost, Key: d.Key, Token: h.token, Reason: reason}
 		d.out.Messages = append(d.out.Messages, Message{Send: h.send, Reply: event})
 	}
-	h.lost = true
+	h.lost, h.send = true, nil
 }
 
 // tendHolds reports the leases that are about to run out. It does not wait for a write that is in flight.

@@ -46,8 +46,8 @@ func (d *Driver) sending(v *verdict) {
 		v.request.contender.writing = true
 	}
 	if v.kind == removed && v.request.Op == protocol.OpUnlock {
-		if h := d.holdOf(v.request.session, v.removal.tokens[0]); h != nil {
-			h.unlocking = true
+		if h := d.holdOf(v.request.session, v.removal.tokens[0]); h != nil && !slices.Contains(h.unlocks, v.request.stamp()) {
+			h.unlocks = append(h.unlocks, v.request.stamp())
 		}
 	}
 }

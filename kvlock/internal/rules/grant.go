@@ -112,7 +112,10 @@ func (d *Draft) holder(terms Terms, previous protocol.Previous) Holder {
 // Repeat answers a lease that holds the key already. From here on the grant is never given back.
 func (d *Draft) Repeat(h *Holder, terms Terms) {
 	h.Stamp = ""
-	h.bind(terms)
+	if terms.Binding != "" { // the first automatic renewal may be overdue
+		terms.TTL = 0
+		d.Renew(h, terms)
+	}
 }
 
 // Differs names the field in which a repeated request departs from the first, if any.
