@@ -68,7 +68,8 @@ func TestErrorsOverNATSCarryTheServiceHeaders(t *testing.T) {
 func TestRequestWithoutASafeReplySubjectIsDropped(t *testing.T) {
 	t.Parallel()
 	nc := natstest.Connect(t, start(t).URL)
-	for _, replyTo := range []string{"", "$KV.locks.a", "$anything", "natslock.hint.locks.a"} {
+	kit.Check(nc.Publish(subject("lock"), []byte(`{"key":"a"}`)))
+	for _, replyTo := range []string{"$KV.locks.a", "$anything", "natslock.hint.locks.a"} {
 		kit.Check(nc.PublishRequest(subject("lock"), replyTo, []byte(`{"key":"a"}`)))
 	}
 	kit.Request(t, nc, subject("lock"), `{"key":"a"}`).Is("success")

@@ -34,10 +34,14 @@ func (c *Client) Acquire(ctx context.Context, key string, opts Options) (Grant, 
 	if err != nil {
 		return Grant{}, err
 	}
-	grant, events, err := c.acquire(ctx, req, opts)
-	if err == nil {
-		events.close()
-	}
+	var grant Grant
+	err = c.takers.run(ctx, func(ctx context.Context) (err error) {
+		var events *exchange
+		if grant, events, err = c.acquire(ctx, req, opts); err == nil {
+			events.close()
+		}
+		return err
+	})
 	return grant, err
 }
 

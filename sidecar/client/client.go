@@ -27,6 +27,7 @@ type Client struct {
 	socket  string // empty over NATS
 	life    context.Context
 	end     context.CancelCauseFunc
+	takers  *takers
 	reached atomic.Bool // a sidecar was there once, so its absence is worth waiting out
 }
 
@@ -54,14 +55,16 @@ func OverNATS(nc *nats.Conn, bucket, domain string) (*Client, error) {
 }
 
 func newClient(link link, socket string) *Client {
-	c := &Client{link: link, socket: socket}
+	c := &Client{link: link, socket: socket, takers: newTakers()}
 	c.life, c.end = context.WithCancelCause(context.Background())
 	return c
 }
 
-// Close ends open calls, and the contexts of held locks, with [ErrClosed]. It unlocks only bound locks:
-// the others end with their leases. It leaves a NATS connection open.
+// Close ends open calls, and the contexts of held locks, with [ErrClosed]. Calls that wait for a lock first get
+// up to 2 s to leave the queue. Of the held locks it unlocks only the bound ones: the others end with their leases.
+// It leaves a NATS connection open.
 func (c *Client) Close() error {
+	c.takers.stop()
 	c.end(ErrClosed)
 	c.link.close()
 	return nil

@@ -111,10 +111,24 @@ func unavailable(format string, args ...any) error {
 
 func lost(key string, why error) error { return fmt.Errorf("%w on %q: %w", ErrLost, key, why) }
 
-// contextError matches both the context's error and its cause.
+// goneError is a renewal's refusal, in the words that the lost event would have had.
+type goneError struct{ error }
+
+func (e goneError) Unwrap() error { return e.error }
+
+func (e goneError) Error() string {
+	for _, how := range []error{ErrForced, ErrReleased, ErrExpired} {
+		if errors.Is(e.error, how) {
+			return how.Error()
+		}
+	}
+	return "a renewal found it gone"
+}
+
+// contextError matches both the context's error and its cause, unless the client itself has ended it.
 func contextError(ctx context.Context) error {
 	err, cause := ctx.Err(), context.Cause(ctx)
-	if err == nil || errors.Is(cause, err) {
+	if err == nil || errors.Is(cause, err) || errors.Is(cause, ErrClosed) {
 		return cause
 	}
 	return fmt.Errorf("%w: %w", err, cause)

@@ -153,7 +153,7 @@ func (k *keeper) poll() {
 			continue
 		}
 		if _, err := c.Renew(ctx, k.grant.Ref(), k.lease); errors.Is(err, ErrNotHeld) {
-			k.lock.end(lost(k.grant.Key, err))
+			k.lock.end(lost(k.grant.Key, goneError{err}))
 		}
 	}
 }
@@ -168,7 +168,7 @@ func (k *keeper) renew(ctx context.Context, urgency time.Duration) error {
 	defer func() { p.close() }()
 	answer, err := p.run(ctx)
 	if errors.Is(err, ErrNotHeld) {
-		k.lock.end(lost(k.grant.Key, err))
+		k.lock.end(lost(k.grant.Key, goneError{err}))
 	}
 	if err != nil {
 		return err

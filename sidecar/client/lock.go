@@ -36,10 +36,7 @@ func (c *Client) LockAll(ctx context.Context, keys []string, opts Options) (*Loc
 		return nil, err
 	}
 	l := c.newLock(ctx)
-	if err := l.takeAll(ctx, requests, opts); err != nil {
-		ctx, cancel := detached(ctx)
-		defer cancel()
-		_ = l.Unlock(ctx)
+	if err := c.takers.run(ctx, func(ctx context.Context) error { return l.takeAllOrNone(ctx, requests, opts) }); err != nil {
 		return nil, err
 	}
 	return l, nil
@@ -79,6 +76,16 @@ func (c withValues) Value(key any) any {
 		return value
 	}
 	return c.values.Value(key)
+}
+
+func (l *Lock) takeAllOrNone(ctx context.Context, requests []protocol.Request, opts Options) error {
+	err := l.takeAll(ctx, requests, opts)
+	if err != nil {
+		ctx, cancel := detached(ctx)
+		defer cancel()
+		_ = l.Unlock(ctx)
+	}
+	return err
 }
 
 func (l *Lock) takeAll(ctx context.Context, requests []protocol.Request, opts Options) error {

@@ -162,9 +162,10 @@ func TestCloseEndsCallsAndLocksButUnlocksNothing(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		c := r.client()
 		lock := r.lock(c, "k", client.Options{TTL: time.Hour})
-		outcome := lockLater(r.ctx, c, client.Options{}, "k")
+		outcome := lockLater(r.ctx, c, client.Options{TTL: time.Hour}, "first", "k")
 		r.await("k", 1, 1)
 		r.must(c.Close())
+		r.await("first", 0, 0)
 		_, err := outcome()
 		r.is(err, client.ErrClosed)
 		r.is(r.cause(lock), client.ErrClosed)

@@ -39,6 +39,7 @@ func newNATSLink(nc *nats.Conn, bucket, domain string) (*natsLink, error) {
 	if l.replies, err = nc.Subscribe(l.inbox+"*", l.receive); err != nil {
 		return nil, unavailable("subscribing to replies: %w", err)
 	}
+	l.replies.SetClosedHandler(func(string) { l.router.failAll(unavailable("%w", nats.ErrConnectionClosed)) })
 	return l, nil
 }
 
