@@ -49,11 +49,7 @@ func (l *Locker) deliver(messages []driver.Message, endings []rules.Ending) {
 		}
 	}
 	for i := range messages {
-		m := &messages[i]
-		if fault := m.Reply.Error; fault != nil && fault.Code == protocol.CodeInternal {
-			l.log.Error("a request failed", "key", m.Reply.Key, "error", fault.Message)
-		}
-		m.Send(m.Reply)
+		messages[i].Send(messages[i].Reply)
 	}
 }
 

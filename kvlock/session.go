@@ -74,7 +74,7 @@ func (s *Session) submit(asked protocol.Request, send func(protocol.Reply)) (wit
 	case request.Op == protocol.OpForceUnlock:
 		send = l.logForced(request, send)
 	}
-	return l.startOnKey(s, request, send)
+	return l.startOnKey(s, request, l.logFaults(request.Key, send))
 }
 
 func (s *Session) refusal(request protocol.Request) *protocol.Error {
@@ -119,6 +119,15 @@ func (l *Locker) logForced(request protocol.Request, send func(protocol.Reply)) 
 			owners, tokens = append(owners, h.Owner), append(tokens, h.Token)
 		}
 		l.log.Warn("forced unlock", "key", request.Key, "note", request.Note, "result", reply.Result, "owners", owners, "tokens", tokens)
+		send(reply)
+	}
+}
+
+func (l *Locker) logFaults(key string, send func(protocol.Reply)) func(protocol.Reply) {
+	return func(reply protocol.Reply) {
+		if reply.Error != nil && reply.Error.Code == protocol.CodeInternal {
+			l.log.Error("a request failed", "key", key, "error", reply.Error.Message)
+		}
 		send(reply)
 	}
 }

@@ -1,0 +1,147 @@
+package kvlock_test
+
+import (
+	"context"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"testing"
+
+	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/kvlock/natstest"
+	"github.com/natslock/natslock/protocol"
+)
+
+// behindLink returns a locker whose link can be broken, and one that is connected directly.
+func behindLink(t *testing.T) (far, near *locker, link *natstest.Link) {
+	t.Helper()
+	t.Parallel()
+	server := natstest.Start(t)
+	link = natstest.StartLink(t, server.Addr())
+	return open(t, natstest.Connect(t, link.URL()), kvlock.Options{}), open(t, server.Connect(), kvlock.Options{}), link
+}
+
+func (l *locker) awaitHolders(key string, count int) {
+	l.t.Helper()
+	natstest.WaitFor(l.t, "the holders to change", func() bool { return len(l.status(key).Holders) == count })
+}
+
+func TestAGrantThatNobodyWasToldOfIsGivenBack(t *testing.T) {
+	far, near, link := behindLink(t)
+	link.CutFromTarget()
+	reply := far.do(lock("k", "unlucky"))
+	failed(t, reply, protocol.CodeUnavailable, "unknown")
+	equal(t, "the lease is named", reply.Lease != "", true)
+	near.awaitHolders("k", 1)
+	link.Heal()
+	near.awaitHolders("k", 0)
+}
+
+func TestAGrantThatWasRepeatedElsewhereIsNotGivenBack(t *testing.T) {
+	far, near, link := behindLink(t)
+	link.CutFromTarget()
+	again := lock("k", "persistent")
+	again.Lease = far.do(again).Lease
+	equal(t, "repeated", near.must(again).Repeated, true)
+	link.Heal()
+	natstest.WaitFor(t, "the doubt to be settled", func() bool { return far.Stats().BusyKeys == 0 })
+	equal(t, "holders", len(near.status("k").Holders), 1)
+}
+
+func TestAForcedUnlockWithALostAckSparesTheNextHolder(t *testing.T) {
+	far, near, link := behindLink(t)
+	far.must(lock("k", "stuck"))
+	link.CutFromTarget()
+	forced := far.connect().send(protocol.Request{Op: protocol.OpForceUnlock, Key: "k", All: true})
+	next := near.must(queue("k", "next"))
+	natstest.WaitFor(t, "the write to time out", func() bool { return far.Stats().StoreErrors > 0 })
+	link.Heal()
+	forced.next()
+	natstest.WaitFor(t, "the doubt to be settled", func() bool { return far.Stats().BusyKeys == 0 })
+	equal(t, "token", near.status("k").Holders[0].Token, next.Token)
+}
+
+func TestABoundLockIsReportedLostBeforeARivalGetsIt(t *testing.T) {
+	far, near, link := behindLink(t)
+	held := far.connect().send(protocol.Request{Op: protocol.OpLock, Key: "k", Bind: true, Events: true, TTL: 3000})
+	succeeded(t, held.next())
+	link.Cut()
+	near.must(queue("k", "rival"))
+	equal(t, "events by now", len(held.ch), 1)
+	equal(t, "reason", held.next().Reason, protocol.ReasonUnreachable)
+}
+
+func TestLocksAndWaitersOutlastARestartOfTheServer(t *testing.T) {
+	a, b, server := pair(t)
+	a.must(lock("k", "holder"))
+	waiter := b.connect().send(queue("k", "waiter"))
+	a.awaitWaiters("k", 1)
+	server.Stop()
+	failed(t, a.do(lock("free", "me")), protocol.CodeUnavailable, "no connection")
+	failed(t, a.do(protocol.Request{Op: protocol.OpList}), protocol.CodeUnavailable, "no connection")
+	server.Restart()
+	natstest.WaitFor(t, "the store", func() bool { return a.Ping(t.Context()) == nil })
+	a.must(unlock("k", "holder"))
+	equal(t, "previous", succeeded(t, waiter.next()).Previous.Owner, "holder")
+}
+
+func TestARequestWaitsForABucketThatOpensLate(t *testing.T) {
+	t.Parallel()
+	server := natstest.Start(t)
+	nc := server.Connect()
+	server.Stop()
+	a := start(t, nc, kvlock.Options{})
+	waiter := a.connect().send(queue("k", "early"))
+	ended, cancel := context.WithCancel(t.Context())
+	cancel()
+	natstest.WaitFor(t, "WaitReady to say why", func() bool { return strings.Contains(a.WaitReady(ended).Error(), "no connection") })
+	server.Restart()
+	succeeded(t, waiter.next())
+}
+
+func TestExclusionHoldsOnAClusterThatLosesItsLeader(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.StartCluster(t)
+	var lockers []*locker
+	for range 3 {
+		lockers = append(lockers, start(t, cluster.Connect(), kvlock.Options{}))
+	}
+	equal(t, "opening", lockers[0].ready(), nil)
+	equal(t, "replicas", must(kvlock.Inspect(t.Context(), lockers[0].nc, kvlock.Options{})).Replicas, 3)
+
+	var section section
+	var workers sync.WaitGroup
+	ctx, stop := context.WithCancel(t.Context())
+	defer workers.Wait()
+	defer stop()
+	for i := range 9 {
+		workers.Go(func() { section.visit(ctx, lockers[i%3]) })
+	}
+	natstest.WaitFor(t, "grants", func() bool { return section.visits.Load() > 100 })
+	cluster.Leader(stream).Stop()
+	before := section.visits.Load()
+	natstest.WaitFor(t, "grants under a new leader", func() bool { return section.visits.Load() > before+100 })
+}
+
+// section is what the lock on one key guards.
+type section struct {
+	inside, visits atomic.Int64
+	token          atomic.Uint64
+}
+
+func (s *section) visit(ctx context.Context, l *locker) {
+	for ctx.Err() == nil {
+		grant := l.Do(ctx, queue("k", "worker"))
+		if grant.Result != protocol.ResultSuccess {
+			continue
+		}
+		if s.inside.Add(1) != 1 || s.token.Swap(grant.Token) >= grant.Token {
+			l.t.Errorf("the token %d is beside another holder, or did not rise", grant.Token)
+		}
+		s.visits.Add(1)
+		s.inside.Add(-1)
+		for ctx.Err() == nil && l.Do(ctx, protocol.Request{Op: protocol.OpUnlock, Key: "k", Lease: grant.Lease}).Error != nil {
+			continue
+		}
+	}
+}

@@ -1,0 +1,82 @@
+package kvlock_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// pages returns the keys of each page of a list.
+func (l *locker) pages(request protocol.Request) string {
+	l.t.Helper()
+	var pages []string
+	for request.Op = protocol.OpList; len(pages) == 0 || request.After != ""; {
+		page := l.must(request)
+		var keys []string
+		for _, status := range page.Locks {
+			keys = append(keys, status.Key)
+		}
+		pages, request.After = append(pages, strings.Join(keys, ",")), page.Next
+	}
+	return strings.Join(pages, " | ")
+}
+
+func TestListGoesInKeyOrderAndLeavesOutFreeKeys(t *testing.T) {
+	a, b, _ := pair(t)
+	equal(t, "an empty list is present", b.must(protocol.Request{Op: protocol.OpList}).Locks != nil, true)
+	for i, key := range []string{"b/é", "b/z", "b/ a", "a", "b/free", "c"} {
+		a.must(lock(key, fmt.Sprint(i%2)))
+	}
+	a.must(unlock("b/free", "0"))
+	equal(t, "all", b.pages(protocol.Request{}), "a,b/ a,b/z,b/é,c")
+	equal(t, "in pages", b.pages(protocol.Request{Limit: 2}), "a,b/ a | b/z,b/é | c")
+	equal(t, "by prefix", b.pages(protocol.Request{Prefix: "b/"}), "b/ a,b/z,b/é")
+	equal(t, "by owner", b.pages(protocol.Request{Owner: "1"}), "a,b/z,c")
+}
+
+func TestAPageOfLargeRecordsFitsInOneMessage(t *testing.T) {
+	a, _, _ := pair(t)
+	const keys = 16
+	var grants []messages
+	c := a.connect()
+	for i := range keys * protocol.MaxHolders {
+		request := lock(fmt.Sprint(i%keys), strings.Repeat("o", 128))
+		request.Mode, request.Note = protocol.ModeShared, strings.Repeat("n", 256)
+		c.Pace(t.Context())
+		grants = append(grants, c.send(request))
+	}
+	for _, grant := range grants {
+		succeeded(t, grant.next())
+	}
+	page := a.must(protocol.Request{Op: protocol.OpList})
+	if size := len(must(page.MarshalJSON())); size > 1<<20 || page.Next == "" {
+		t.Fatalf("a page has %d bytes, and its next is %q", size, page.Next)
+	}
+}
+
+func TestWatchTellsOfGrantsAndEveryKindOfEnding(t *testing.T) {
+	a, b, _ := pair(t)
+	a.must(lock("w/early", "early"))
+	events := b.connect().send(protocol.Request{Op: protocol.OpWatch, Prefix: "w/"})
+	succeeded(t, events.next())
+	expect := func(want string) {
+		t.Helper()
+		e := events.next()
+		equal(t, "event", strings.TrimSpace(fmt.Sprint(e.Event, " ", e.Key, " ", e.Owner, " ", e.Ended)), want)
+	}
+
+	a.must(lock("elsewhere", "unseen"))
+	a.must(protocol.Request{Op: protocol.OpRenew, Key: "w/early", Owner: "early"})
+	a.must(unlock("w/early", "early"))
+	expect("ended w/early early released")
+
+	a.must(protocol.Request{Op: protocol.OpLock, Key: "w/k", Owner: "slow", TTL: 300})
+	expect("granted w/k slow")
+	expect("ended w/k slow expired") // with no write
+	a.must(queue("w/k", "stuck"))
+	expect("granted w/k stuck")
+	a.must(protocol.Request{Op: protocol.OpForceUnlock, Key: "w/k", All: true})
+	expect("ended w/k stuck forced")
+}
