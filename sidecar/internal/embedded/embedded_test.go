@@ -84,6 +84,8 @@ func TestWrongSettingsAreNamedWithoutTheirSecrets(t *testing.T) {
 		{Options{Listen: "127.0.0.1:70000"}, "", "NATSLOCK_EMBEDDED_LISTEN"},
 		{Options{Login: connect.Settings{User: "u"}}, "", "NATSLOCK_NATS_PASSWORD"},
 		{Options{ConfigFile: t.TempDir() + "/missing"}, "", "no such file"},
+		{Options{}, `cluster { listen: "127.0.0.1:2", authorization { user: u, password: "" } }`, "cluster block"},
+		{Options{}, `leafnodes { listen: "127.0.0.1:2", authorization { user: u, password: "" } }`, "leafnodes block"},
 		{Options{}, "clutser { port: 2 }", "clutser"},
 		{Options{}, "jetstream { store_dir: elsewhere }", "keep one"},
 		{Options{}, "authorization { token: $NOT_SET }", "NOT_SET"},

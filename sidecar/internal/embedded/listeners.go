@@ -32,6 +32,21 @@ func checkListeners(o *server.Options) error {
 	return nil
 }
 
+// checkPeerLogins refuses half a login, even on loopback: it is a variable that was left empty.
+func checkPeerLogins(o *server.Options) error {
+	for _, block := range []struct{ name, user, password string }{
+		{"cluster", o.Cluster.Username, o.Cluster.Password},
+		{"gateway", o.Gateway.Username, o.Gateway.Password},
+		{"leafnodes", o.LeafNode.Username, o.LeafNode.Password},
+	} {
+		if block.user != "" && block.password == "" {
+			return fmt.Errorf("the %s block in NATSLOCK_EMBEDDED_CONFIG has a user with an empty password; "+
+				"give it one, or set the $…_PASSWORD variable that it names", block.name)
+		}
+	}
+	return nil
+}
+
 func isLoopback(host string) bool {
 	address, err := netip.ParseAddr(host)
 	return host == "localhost" || err == nil && address.IsLoopback()

@@ -35,7 +35,7 @@ func (o Options) forServer() (*server.Options, error) {
 	options.NoSigs, options.DisableJetStreamBanner = true, true
 	labelFsync(options)
 	shareRouteLogin(options)
-	return options, errors.Join(o.demandLogin(options), o.setStoreDir(options), o.setListen(options))
+	return options, errors.Join(checkPeerLogins(options), o.demandLogin(options), o.setStoreDir(options), o.setListen(options))
 }
 
 // labelFsync tells `natslock doctor`, since a server shows its clients its metadata but not its settings.

@@ -1,0 +1,52 @@
+//go:build ci && linux
+
+package deploytest
+
+import (
+	"strings"
+	"testing"
+
+	"github.com/natslock/natslock/kvlock"
+	kit "github.com/natslock/natslock/sidecar/internal/testkit"
+)
+
+func TestPromtoolAcceptsTheAlertsAndTheMetrics(t *testing.T) {
+	t.Parallel()
+	output(t, command(nil, "promtool", "check", "rules", "--lint-fatal", deployed("prometheus/alerts.yaml")))
+	output(t, command(nil, "promtool", "test", "rules", deployed("prometheus/alerts_test.yaml")))
+
+	_, page := kit.Get(oneBox(t, nil).start().http, "/metrics")
+	kit.Contains(t, page, "natslock_ready 1")
+	check := command(nil, "promtool", "check", "metrics")
+	check.Stdin = strings.NewReader(page)
+	output(t, check)
+}
+
+// onServer returns a sidecar for a single server of another version, and that version.
+func onServer(t *testing.T, program string) (*box, string) {
+	address := kit.FreeAddress()
+	host, port, _ := strings.Cut(address, ":")
+	spawn(t, command(nil, program, "--addr", host, "--port", port, "--jetstream", "--store_dir", t.TempDir())).awaitLog("Server is ready")
+	version := strings.TrimSpace(strings.TrimPrefix(output(t, command(nil, program, "--version")), "nats-server: v"))
+	return oneBox(t, settings{"NATSLOCK_EMBEDDED": "false", "NATSLOCK_NATS_URL": address}), version
+}
+
+func TestOldestServerWorks(t *testing.T) {
+	t.Parallel()
+	b, version := onServer(t, "nats-server-oldest")
+	if version != kvlock.MinServerVersion {
+		t.Fatalf("the server under test is %s, but the oldest that is accepted is %s", version, kvlock.MinServerVersion)
+	}
+	kit.Contains(t, read(repository+"/docs/deployment.md"), "nats-server "+version)
+	b.start().ask(`{"op":"lock","key":"a","ttl_ms":3000}`).Is("success")
+	grant := b.ask(`{"op":"lock","key":"a","wait_ms":60000}`).Is("success", `"ended":"expired"`)
+	kit.WantHeld(t, b.socket, grant)
+	b.ask(`{"op":"list"}`).Is("success", `"key":"a"`)
+	b.ask(kit.Unlock("a", grant.Lease)).Is("success")
+}
+
+func TestOlderServerIsRefusedByName(t *testing.T) {
+	t.Parallel()
+	b, version := onServer(t, "nats-server-too-old")
+	b.refuses(exitUnavailable, version, kvlock.MinServerVersion)
+}
