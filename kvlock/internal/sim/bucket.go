@@ -1,0 +1,73 @@
+package sim
+
+import (
+	"maps"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/driver"
+)
+
+// MaxTTLLateness is how long after its TTL a record may still be there.
+const MaxTTLLateness = 300 * time.Millisecond
+
+// Bucket is the model of a healthy stream. Package conformance holds it against a real one.
+// Times are counted from any fixed start.
+type Bucket struct {
+	// Lateness returns by how much the TTL of the next write fires late.
+	Lateness func() time.Duration
+	// Republish is given every write that is stored.
+	Republish func(key string, revision uint64, value []byte)
+
+	revision uint64
+	entries  map[string]entry
+}
+
+type entry struct {
+	revision uint64
+	value    []byte
+	expires  moment
+}
+
+// NewBucket returns an empty bucket whose first write gets the revision first.
+func NewBucket(first uint64) *Bucket {
+	return &Bucket{
+		Lateness: func() time.Duration { return 0 }, Republish: func(string, uint64, []byte) {},
+		revision: first - 1, entries: map[string]entry{},
+	}
+}
+
+// Do reads or writes a key at a time.
+func (b *Bucket) Do(now time.Duration, key string, io driver.IO) driver.Result {
+	stored := b.at(now, key)
+	switch {
+	case io.Value == nil:
+		return driver.Result{Revision: stored.revision, Value: stored.value}
+	case io.Expect != stored.revision:
+		return driver.Result{Outcome: driver.Refused}
+	}
+	return driver.Result{Revision: b.put(key, io.Value, now+io.TTL.Truncate(time.Second)+b.Lateness())}
+}
+
+// Delete leaves a tombstone, as nats kv del does.
+func (b *Bucket) Delete(key string) { b.put(key, []byte{}, never) }
+
+func (b *Bucket) put(key string, value []byte, expires moment) uint64 {
+	b.revision++
+	b.entries[key] = entry{revision: b.revision, value: value, expires: expires}
+	b.Republish(key, b.revision, value)
+	return b.revision
+}
+
+func (b *Bucket) at(now moment, key string) entry {
+	if stored := b.entries[key]; now < stored.expires {
+		return stored
+	}
+	return entry{}
+}
+
+// snapshot returns what a leader that is cut off now goes on serving.
+func (b *Bucket) snapshot() *Bucket {
+	frozen := NewBucket(b.revision + 1)
+	maps.Copy(frozen.entries, b.entries)
+	return frozen
+}

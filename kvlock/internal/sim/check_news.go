@@ -1,0 +1,67 @@
+package sim
+
+import (
+	"slices"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// checkLost checks that a lost event has a true reason, and comes promptly after a removal.
+// That it comes before a lease runs out is part of exclusion.
+func (h *history) checkLost() error {
+	for _, g := range h.grants {
+		for _, c := range g.calls {
+			if c.lost != "" && !h.explains(c, g) {
+				return broken("lost", "%v was told %q at %s, which is not what became of %v", c, c.lost, showTime(c.lostAt), g)
+			}
+			due := h.calmFrom(max(g.goneBy, c.ended)) + h.prompt()
+			ownUnlock := slices.ContainsFunc(c.conn.calls, func(u *call) bool { return u.Op == protocol.OpUnlock && u.mayRemove(g) })
+			if g.goneBy != never && !ownUnlock && h.watchedUntil(c, g) > due {
+				return broken("lost", "%v was not told that %v had been removed by %s", c, g, showTime(g.goneBy))
+			}
+		}
+	}
+	return nil
+}
+
+func (h *history) explains(c *call, g *grant) bool {
+	removedBy := func(op protocol.Op) bool {
+		return slices.ContainsFunc(h.calls, func(r *call) bool { return r.Op == op && r.sent <= c.lostAt && r.mayRemove(g) })
+	}
+	troubled := !h.calm(span{c.sent, c.lostAt})
+	switch c.lost {
+	case protocol.ReasonForced:
+		return removedBy(protocol.OpForceUnlock) || h.load != mixed && g.validUntil <= c.lostAt // a busy record forgets how
+	case protocol.ReasonReleased:
+		return removedBy(protocol.OpUnlock) || g.closedAt() <= c.lostAt
+	case protocol.ReasonRebound:
+		return slices.ContainsFunc(g.job.calls, func(b *call) bool { return b.conn != c.conn && b.sent <= c.lostAt && b.mayBind(g) })
+	case protocol.ReasonExpired:
+		lead := min(max(g.job.longestLease()/10, 20*ms), 1000*ms)
+		return troubled || (!c.Bind || g.job.terms.MaxDuration > 0) && c.lostAt > c.promised()-lead-h.blur(c)
+	}
+	return troubled
+}
+
+// checkPrevious checks that a grant is told of the holder that it queued behind, and of work that may be half done.
+func (h *history) checkPrevious() error {
+	for i, g := range h.grants {
+		c := g.calls[0]
+		if !c.first() || !h.calm(c.open()) {
+			continue
+		}
+		if c.queues() && !c.Shared() && c.sawHolder && c.reply.Previous == nil {
+			return broken("previous", "%v queued behind a holder, and was not told of it", c)
+		}
+		if i == 0 || c.reply.Previous == nil || c.reply.Previous.Ended != protocol.EndedReleased {
+			continue
+		}
+		last := h.grants[i-1]
+		unlocked := slices.ContainsFunc(h.calls, func(u *call) bool { return u.Op == protocol.OpUnlock && u.mayRemove(last) })
+		untold := slices.ContainsFunc(h.locks, func(u *call) bool { return u.unsure() && u.open().overlaps(span{last.asked, c.ended}) })
+		if !unlocked && !untold && !last.job.terms.Shared() && h.calm(span{last.asked, c.ended}) {
+			return broken("previous", "%v was told of a clean ending, but nobody unlocked %v", c, last)
+		}
+	}
+	return nil
+}

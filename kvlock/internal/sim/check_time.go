@@ -1,0 +1,175 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	orderWindow = 50 * ms
+	deadStall   = 3 * time.Second
+	// starved is how long a request that waits for no lock may take on a healthy store, beside its round trips.
+	starved = 500 * ms
+)
+
+// checkAnswers is the first half of promise 6, and that neither a healthy store nor a busy sidecar fails a request.
+func (h *history) checkAnswers() error {
+	for _, c := range h.calls {
+		took, s := c.ended-c.sent, c.conn.sidecar
+		for _, paused := range h.pauses(s) {
+			took -= max(min(paused.to, c.ended)-max(paused.from, c.sent), 0)
+		}
+		givenUp := c.withdrawn || c.cancelled() || c.ended >= min(c.conn.ended, s.leaving)
+		switch timedOut := c.reply.State == protocol.StateTimeout; {
+		case took > c.Patience()+protocol.AnswerWithin:
+			return broken("answer", "%v came too late", c)
+		case c.reply.Error != nil && c.reply.Error.Code != protocol.CodeUnavailable:
+			return broken("answer", "%v: %v", c, c.reply.Error)
+		case timedOut && c.ended-c.sent < c.Patience()-c.Patience()/1000 && (c.queues() || h.calm(c.open())):
+			return broken("answer", "%v gave up early", c)
+		case c.reply.Attempts > max(c.MaxAttempts, 1):
+			return broken("answer", "%v tried too often", c)
+		case givenUp:
+		case c.Wait == patience && !c.succeeded():
+			return broken("served", "%v was never served, though all had healed", c)
+		case h.calm(c.open()) && (c.unsure() || took > c.Patience()+h.grown(starved, 16)*time.Duration(max(c.MaxAttempts, 1))):
+			return broken("starved", "%v had a healthy store", c)
+		}
+	}
+	return nil
+}
+
+// checkOrder is promise 4: a grant fits beside the holders and all that surely queued before it and still wait.
+func (h *history) checkOrder() error {
+	for i, g := range h.grants {
+		c := g.calls[0]
+		if !c.first() {
+			continue
+		}
+		together := append(h.beside(i, (*grant).takenUntil), &g.job.terms)
+		for _, waiter := range h.locks {
+			waits := waiter.queues() && waiter.alone() && waiter.ended > g.told && (!waiter.succeeded() || waiter.reply.Token > g.token)
+			if waits && h.ahead(waiter, c) {
+				if together = append(together, &waiter.job.terms); !together.fits() {
+					return broken("order", "%v passed %v", c, waiter)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// ahead reports whether the promise of order holds between a waiter and a request that was granted.
+func (h *history) ahead(waiter, granted *call) bool {
+	arrived := granted.job.calls[0].sent
+	if !granted.queues() {
+		arrived = granted.grantedAfter()
+	}
+	whole := span{waiter.sent, granted.ended}
+	if arrived < waiter.sent+h.grown(orderWindow, 4) || waiter.conn.sidecar.leaving <= granted.ended {
+		return false
+	}
+	return h.calm(whole) || h.calm(span{waiter.sent, arrived + h.prompt()}) && h.calm(whole, failover)
+}
+
+// checkHandOver is promise 3, for every way in which room is made: a waiter that has room does not wait on.
+func (h *history) checkHandOver() error {
+	var starts []moment
+	for _, s := range h.stays {
+		starts = append(starts, s.to+1)
+	}
+	for _, c := range h.locks {
+		starts = append(starts, c.sent, c.ended+1)
+	}
+	for _, f := range h.faults {
+		starts = append(starts, f.to+recovery+1)
+	}
+	for _, start := range starts {
+		window := span{start, start + h.prompt()}
+		if !slices.ContainsFunc(h.locks, func(c *call) bool { return c.waitsThrough(window) }) {
+			continue
+		}
+		if waiter := h.keptWaiting(window); waiter != nil {
+			return broken("hand-over", "%v had room from %s", waiter, showTime(start))
+		}
+	}
+	return nil
+}
+
+func (c *call) waitsThrough(s span) bool { return c.queues() && c.sent <= s.from && c.ended > s.to }
+
+// keptWaiting returns a waiter that should have been granted within the window, and was not.
+func (h *history) keptWaiting(window span) *call {
+	dead := h.deadQueues(span{window.from, window.to + deadStall*time.Duration(len(h.sidecars))})
+	window.to += time.Duration(dead) * deadStall
+	holders := h.staying(window)
+	if !h.calm(window) || !holders.fits() || len(holders) > 0 && (dead > 0 || !holders[0].Shared()) {
+		return nil
+	}
+	still := len(holders) == 0 && !slices.ContainsFunc(h.locks, func(c *call) bool { return window.overlaps(span{c.ended, c.ended}) })
+	for _, waiter := range h.locks {
+		if waiter.waitsThrough(window) && (still || dead == 0 && slices.Concat(holders, h.rivals(waiter, window)).fits()) {
+			return waiter
+		}
+	}
+	return nil
+}
+
+// rivals returns a waiter and the requests that may have been ahead of it in a window.
+func (h *history) rivals(waiter *call, window span) (rivals group) {
+	for _, c := range h.locks {
+		if c.open().overlaps(window) && (c.job.calls[0].sent < waiter.sent+h.grown(orderWindow, 4) || !h.calm(span{waiter.sent, c.sent})) {
+			rivals = append(rivals, &c.job.terms)
+		}
+	}
+	return rivals
+}
+
+// checkFreeKey is the second half of promise 6, also for a key that has room beside its holders.
+func (h *history) checkFreeKey() error {
+	for _, c := range h.locks {
+		if c.reply.State != protocol.StateTimeout || !h.calm(c.open()) {
+			continue
+		}
+		window := span{max(c.sent, c.ended-h.prompt()), c.ended}
+		dead := h.deadQueues(window)
+		if dead > 0 {
+			window.from -= deadStall
+		}
+		others := h.inTheWay(c, window)
+		if append(others, &c.Request).fits() && (dead == 0 || dead == 1 && len(others) == 0 && h.calm(window)) {
+			return broken("free key", "%v was refused beside only [%v]", c, others)
+		}
+	}
+	return nil
+}
+
+// inTheWay returns all that may have held the key or stood in line in a window.
+func (h *history) inTheWay(refused *call, window span) (others group) {
+	lately := span{window.from - h.prompt(), window.to}
+	for _, c := range h.locks {
+		if c != refused && c.open().overlaps(lately) && (c.queues() || c.ended >= refused.sent) {
+			others = append(others, &c.job.terms)
+			window = lately // waiters go first, and their hand-over takes time
+		}
+	}
+	return append(others, h.staying(window)...)
+}
+
+// checkEmpty checks that once all is over nobody is listed, and the record removes itself.
+func (h *history) checkEmpty() error {
+	status := h.calls[len(h.calls)-1]
+	if len(status.reply.Holders) > 0 || status.reply.WaiterCount > 0 {
+		return broken("empty", "%v after every client had finished", status)
+	}
+	linger := 12 * time.Second
+	if h.strayCreate {
+		linger += 10 * time.Minute
+	}
+	if stored := h.bucket.at(status.ended+linger, h.key); stored.revision != 0 {
+		return broken("empty", "the record of a free key stays until %s", showTime(stored.expires))
+	}
+	return nil
+}

@@ -1,0 +1,150 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// recovery is how long after a fault the promises about time are still excused:
+// for I/O to time out, and for the sidecars to trust the store again.
+const recovery = 6 * time.Second
+
+// history is all that clients were told about one key, in true time.
+// It and the checks use nothing of the rules or the driver, and never look into a record.
+type history struct {
+	*world
+	key    string
+	calls  []*call
+	locks  []*call
+	grants []*grant // in the order of their tokens
+	stays  []stay
+}
+
+// check returns the first promise that the run broke.
+func (w *world) check() error {
+	for _, key := range w.keys {
+		h := w.historyOf(key)
+		for _, check := range []func() error{
+			h.checkFencing, h.checkExclusion, h.checkLeases, h.checkNotHeld, h.checkCancels, h.checkLost, h.checkPrevious,
+			h.checkAnswers, h.checkStatus, h.checkOrder, h.checkHandOver, h.checkFreeKey, h.checkEmpty,
+		} {
+			if err := check(); err != nil {
+				return err
+			}
+		}
+		h.count()
+	}
+	return nil
+}
+
+func (w *world) historyOf(key string) *history {
+	h := &history{world: w, key: key}
+	for _, c := range w.calls {
+		if c.Key != key {
+			continue
+		}
+		h.calls = append(h.calls, c)
+		if c.locks() {
+			h.locks = append(h.locks, c)
+		}
+		if c.extends() && c.succeeded() {
+			h.noteGrant(c)
+		}
+	}
+	slices.SortStableFunc(h.grants, func(a, b *grant) int { return cmp.Compare(a.token, b.token) })
+	for _, g := range h.grants {
+		h.bound(g)
+	}
+	h.findStays()
+	return h
+}
+
+// calm reports whether the store and the sidecars were healthy all through s, but for the faults that are named.
+func (w *world) calm(s span, but ...faultKind) bool {
+	s.from -= recovery
+	return !slices.ContainsFunc(w.faults, func(f *fault) bool { return f.overlaps(s) && !slices.Contains(but, f.kind) })
+}
+
+// calmFrom returns the first calm moment at or after at.
+func (w *world) calmFrom(at moment) moment {
+	for _, f := range w.faults { // they are in the order of their starts
+		if f.from <= at+w.prompt() {
+			at = max(at, f.to+recovery+1)
+		}
+	}
+	return at
+}
+
+// pauses returns when a sidecar did not run.
+func (w *world) pauses(s *sidecar) (spans []span) {
+	for _, f := range w.faults {
+		if f.kind == pause && f.host == s.host {
+			spans = append(spans, f.span)
+		}
+	}
+	return spans
+}
+
+// grown returns a time of the contract, grown by some round trips and by what the servers' clocks differ.
+func (w *world) grown(promised time.Duration, trips int) time.Duration {
+	return promised + time.Duration(trips)*w.trip() + w.skew
+}
+
+// prompt is the time that a hand-over may take.
+func (w *world) prompt() time.Duration { return w.grown(250*ms, 8) }
+
+// blur is how far off the server's time a sidecar may have been during a call.
+func (w *world) blur(c *call) time.Duration {
+	if w.calm(c.open()) {
+		return w.grown(5*ms, 2)
+	}
+	return w.grown(2100*ms, 0)
+}
+
+// group is requests that would hold a key together.
+type group []*protocol.Request
+
+// fits is the rule of each mode, as the contract words it.
+func (g group) fits() bool {
+	return len(g) <= 1 || len(g) <= protocol.MaxHolders && !slices.ContainsFunc(g, func(r *protocol.Request) bool {
+		return !r.Shared() || r.Slots > 0 && len(g) > r.Slots
+	})
+}
+
+func (g group) String() string {
+	var l line
+	for _, r := range g {
+		l = append(l, r.Lease)
+	}
+	return l.String()
+}
+
+func broken(promise, format string, args ...any) error {
+	return fmt.Errorf("%s: %s", promise, fmt.Sprintf(format, args...))
+}
+
+// count adds the outcomes to the totals, so that a test can tell that the runs meet each.
+func (h *history) count() {
+	h.totals["requests"] += len(h.calls)
+	h.totals["grants"] += len(h.grants)
+	for _, c := range h.calls {
+		r := c.reply
+		outcome := cmp.Or(string(r.Reason), string(r.Result), "no answer")
+		switch {
+		case c.cancelled():
+			outcome = "cancelled"
+		case r.Repeated:
+			outcome = "repeated"
+		case r.Previous != nil:
+			outcome = "after " + string(r.Previous.Ended)
+		}
+		h.totals[string(c.Op)+": "+outcome]++
+		if c.lost != "" {
+			h.totals["lost: "+string(c.lost)]++
+		}
+	}
+}

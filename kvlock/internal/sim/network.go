@@ -1,0 +1,181 @@
+package sim
+
+import (
+	"errors"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/driver"
+)
+
+var errNoAnswer = errors.New("no answer")
+
+// exchange is one read or write on its way.
+type exchange struct {
+	*world
+	from *sidecar
+	key  string
+	io   driver.IO
+	done func(driver.Result) // nil once it has been called
+}
+
+func (w *world) start(from *sidecar, key string, io driver.IO, done func(driver.Result)) {
+	x := &exchange{world: w, from: from, key: key, io: io, done: done}
+	if w.trace != nil {
+		w.logf("%s > %s %s %s", from.node.ID, showIO(io), key, io.Value[:max(len(io.Value)-1, 0)])
+	}
+	if w.kinds != nil {
+		w.after(driver.IOTimeout, x.giveUp)
+	}
+	switch {
+	case w.strikes(cutLink, from) != nil:
+		w.after(0, func() { x.finish(driver.Result{Outcome: driver.NotSent, Err: errNoAnswer}) })
+	case w.strikes(lostWrites, from) != nil:
+		x.lose()
+	case io.Value != nil && w.strikes(lateWrites, from) != nil:
+		x.lose()
+		w.after(pick(w.dice, w.upTo(5*time.Second), w.between(0, 5*time.Second), w.between(0, time.Minute)), x.landLate)
+	default:
+		w.after(w.delay(from), x.arrive)
+	}
+}
+
+func (x *exchange) arrive() {
+	if x.strikes(failover, x.from) != nil {
+		x.lose()
+	} else if f := x.strikes(staleLeader, x.from); f != nil {
+		x.askCutOffLeader(f.frozen)
+	} else if x.io.Value != nil && (x.percent(x.busyKey) || x.strikes(inFlight, x.from) != nil) {
+		x.answer(driver.Result{Outcome: driver.Refused})
+	} else {
+		x.answer(x.apply())
+	}
+}
+
+func (x *exchange) apply() driver.Result {
+	if stored := x.bucket.at(x.now, x.key); stored.revision != 0 && stored.expires-x.now < MaxTTLLateness {
+		x.totals["store: a record met near its TTL"]++
+	}
+	result := x.bucket.Do(x.now, x.key, x.io)
+	if x.io.Value != nil && result.Outcome == driver.OK {
+		x.totals["store: writes"]++
+	}
+	return result
+}
+
+func (x *exchange) landLate() {
+	if result := x.apply(); result.Outcome == driver.OK {
+		x.totals["store: a late write landed"]++
+		x.logf("a late write of %s lands as revision %d", x.from.node.ID, result.Revision)
+	}
+}
+
+// askCutOffLeader gives stale reads and stale refusals, and never an acknowledgement.
+func (x *exchange) askCutOffLeader(frozen *Bucket) {
+	stale := frozen.at(x.now, x.key)
+	switch {
+	case x.io.Value == nil:
+		if stale.revision != x.bucket.at(x.now, x.key).revision {
+			x.totals["store: a stale read"]++
+		}
+		x.answer(frozen.Do(x.now, x.key, x.io))
+	case x.io.Expect != stale.revision:
+		x.totals["store: a stale refusal"]++
+		x.answer(driver.Result{Outcome: driver.Refused})
+	default:
+		x.lose()
+	}
+}
+
+func (x *exchange) answer(result driver.Result) {
+	x.after(x.delay(x.from), func() {
+		if x.strikes(lostAcks, x.from) == nil && x.reaches(x.from) {
+			x.finish(result)
+			return
+		}
+		x.faults = append(x.faults, &fault{kind: lostAcks, span: span{x.now, x.now}})
+		x.lose()
+	})
+}
+
+// lose leaves the sidecar to its timeout, or tells it sooner, as a closed connection does.
+func (x *exchange) lose() {
+	if x.percent(40) {
+		x.after(x.upTo(driver.IOTimeout), x.giveUp)
+	}
+}
+
+func (x *exchange) giveUp() { x.finish(driver.Result{Outcome: driver.Unknown, Err: errNoAnswer}) }
+
+func (x *exchange) finish(result driver.Result) {
+	done := x.done
+	if x.done = nil; done == nil {
+		return
+	}
+	if x.trace != nil {
+		x.logf("%s < %s %s", x.from.node.ID, x.key, showResult(result))
+	}
+	if result.Outcome == driver.Unknown && x.io.Value != nil && x.io.Expect == 0 {
+		x.strayCreate = true
+	}
+	done(result)
+}
+
+func (w *world) delay(s *sidecar) time.Duration {
+	if w.strikes(slowLink, s) != nil {
+		return w.between(0, pick(w.dice, 100*ms, 1200*ms))
+	}
+	return w.between(w.latency[s.host]/2, w.latency[s.host])
+}
+
+func (w *world) reaches(s *sidecar) bool {
+	return w.strikes(cutLink, s) == nil && w.strikes(failover, s) == nil
+}
+
+func (w *world) republish(key string, revision uint64, value []byte) {
+	for _, s := range w.sidecars {
+		w.publish(s, key, 0, func(d *driver.Driver) { d.Hint(revision, value) })
+	}
+}
+
+func (w *world) yield(from *sidecar, key string, yield driver.Yield) {
+	w.totals["driver: requests to yield"]++
+	if w.trace != nil {
+		w.logf("%s asks to yield: %+v", from.node.ID, yield)
+	}
+	if !w.reaches(from) {
+		return
+	}
+	sent := w.delay(from)
+	for _, s := range w.sidecars {
+		w.publish(s, key, sent, func(d *driver.Driver) { d.Yield(s.clock(), yield) })
+	}
+}
+
+func (w *world) publish(to *sidecar, key string, wait time.Duration, deliver func(*driver.Driver)) {
+	if k := to.keys[key]; k != nil && k.listens && w.reaches(to) && w.strikes(lostHints, to) == nil {
+		w.after(wait+w.delay(to), func() { to.hear(key, deliver) })
+	}
+}
+
+// ping asks for the server's time, again and again.
+func (w *world) ping(s *sidecar) {
+	sent := s.clock()
+	again := func(wait time.Duration) { w.after(wait, func() { s.do(func() { w.ping(s) }) }) }
+	if !w.reaches(s) || w.strikes(lostWrites, s) != nil {
+		s.node.Trouble(sent)
+		again(pingEvery)
+		return
+	}
+	there := w.delay(s)
+	server := w.serverTime().Add(there)
+	w.after(there+w.delay(s), func() {
+		s.do(func() {
+			if s.clock().Sub(sent) > driver.IOTimeout {
+				s.node.Trouble(s.clock())
+			} else {
+				s.observe(sent, server)
+			}
+			again(pingEvery)
+		})
+	})
+}

@@ -1,0 +1,81 @@
+package sim
+
+import (
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+)
+
+// maxDrift is the most that a sidecar's clock gains or loses, in parts per million.
+const maxDrift = 490
+
+// load is the kind of work that the clients of a run make.
+type load string
+
+const (
+	mixed load = "mixed"
+	crowd load = "crowd" // more waiters than a record lists, or than one write can grant
+	hot   load = "hot"   // the nearest sidecar writes without a pause
+)
+
+// shape is what a seed fixes for a whole run. Each run leaves some things out, so that the others meet more often.
+type shape struct {
+	load    load
+	keys    []string
+	latency []time.Duration // the most from each host to the store, one way
+	offsets [3]time.Duration
+	skew    time.Duration // between the servers' clocks
+	room    int           // for I/O at once, on each sidecar
+
+	bursts  int
+	burst   time.Duration
+	clients int // in each burst
+	kinds   []faultKind
+
+	// The chance, in percent, of each thing that a request may have or meet.
+	shared, slots, minHold, bind, queue, meddle, busyKey int
+}
+
+func drawShape(d dice, seed uint64) shape {
+	s := shape{
+		load: mixed, keys: []string{"k"}, room: million, skew: pick(d, 0, 0, 5*ms, clock.Margin),
+		bursts: pick(d, 1, 2, 3), burst: pick(d, 100*ms, 500*ms, 2*time.Second, 6*time.Second), clients: 3 + d.IntN(10),
+		shared: pick(d, 0, 0, 30, 80), slots: pick(d, 0, 0, 30, 100), minHold: pick(d, 0, 0, 30), bind: pick(d, 0, 30, 70),
+		queue: pick(d, 20, 60, 100), meddle: pick(d, 0, 20, 50), busyKey: pick(d, 0, 3),
+	}
+	s.offsets = [3]time.Duration{0, s.skew, d.between(0, s.skew)}
+	for range 2 + d.IntN(3) {
+		s.latency = append(s.latency, pick(d, ms/5, ms/5, ms, ms, 3*ms, 10*ms))
+	}
+	if d.percent(10) {
+		s.keys, s.room = []string{"k", "other"}, pick(d, 1, million)
+	}
+	if d.percent(75) {
+		for range 1 + d.IntN(4) {
+			s.kinds = append(s.kinds, pick(d, faultKinds...))
+		}
+		if d.percent(30) {
+			s.kinds = append(s.kinds, s.kinds...)
+		}
+	}
+	s.setLoad(seed)
+	return s
+}
+
+// setLoad gives the costly loads to few seeds, evenly spread so that a short run has them too.
+func (s *shape) setLoad(seed uint64) {
+	switch {
+	case seed%100 == 10:
+		s.load, s.bursts, s.clients, s.queue = crowd, 1, 30, 100
+	case seed%500 == 20:
+		s.load, s.bursts, s.clients, s.queue, s.slots, s.shared, s.meddle = crowd, 1, 90, 100, 0, 100, 0
+		s.keys, s.latency = s.keys[:1], s.latency[:1+seed/500%2]
+	case seed%250 == 30:
+		s.load, s.bursts, s.burst, s.kinds = hot, 1, 200*ms, nil
+		s.latency = []time.Duration{3 * ms, 10 * ms, 10 * ms}
+	}
+}
+
+// trip is the longest round trip to a healthy store.
+func (s *shape) trip() time.Duration { return 2 * slices.Max(s.latency) }

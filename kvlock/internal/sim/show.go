@@ -1,0 +1,104 @@
+package sim
+
+import (
+	"cmp"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/protocol"
+)
+
+// line is words and name=value pairs, without those that are zero.
+type line []string
+
+func add[T comparable](l *line, name string, value T) {
+	var zero T
+	if value != zero {
+		*l = append(*l, strings.TrimSuffix(strings.TrimPrefix(fmt.Sprintf("%s=%v", name, value), "="), "=true"))
+	}
+}
+
+func (l line) String() string { return strings.Join(l, " ") }
+
+func showRequest(r protocol.Request) string {
+	l := line{string(r.Op), r.Key}
+	add(&l, "lease", r.Lease)
+	add(&l, "owner", r.Owner)
+	add(&l, "token", r.Token)
+	add(&l, "ttl", r.TTL.Duration())
+	add(&l, "max_duration", r.MaxDuration.Duration())
+	add(&l, "min_hold", r.MinHold.Duration())
+	add(&l, "wait", r.Wait.Duration())
+	add(&l, "max_attempts", r.MaxAttempts)
+	add(&l, "mode", r.Mode)
+	add(&l, "slots", r.Slots)
+	add(&l, "bind", r.Bind)
+	add(&l, "events", r.Events)
+	add(&l, "all", r.All)
+	return l.String()
+}
+
+func showReply(r protocol.Reply) string {
+	l := line{cmp.Or(string(r.Result), string(r.Event), "no answer")}
+	if r.Error != nil {
+		add(&l, "", r.Error.Code)
+		add(&l, "field", r.Error.Field)
+	}
+	if r.Result == protocol.ResultFailure && r.State != protocol.StateFinished {
+		add(&l, "", r.State)
+	}
+	add(&l, "", r.Reason)
+	add(&l, "token", r.Token)
+	add(&l, "remaining", r.Remaining.Duration())
+	add(&l, "waited", r.Waited.Duration())
+	if r.Attempts > 1 {
+		add(&l, "attempts", r.Attempts)
+	}
+	add(&l, "repeated", r.Repeated)
+	if r.Previous != nil {
+		add(&l, "previous", strings.TrimPrefix(r.Previous.Owner+":"+string(r.Previous.Ended), ":"))
+	}
+	add(&l, "ended", r.Ended)
+	add(&l, "holders", showHolders(r.Holders))
+	add(&l, "waiters", r.WaiterCount)
+	return l.String()
+}
+
+func showHolders(holders []protocol.Holder) string {
+	if len(holders) > 4 {
+		return fmt.Sprintf("(%d)", len(holders))
+	}
+	var tokens []string
+	for _, h := range holders {
+		tokens = append(tokens, strings.TrimSuffix(fmt.Sprintf("%d:%s", h.Token, h.Ended), ":"))
+	}
+	return strings.Join(tokens, ",")
+}
+
+func showIO(io driver.IO) string {
+	if io.Value == nil {
+		return "read"
+	}
+	return fmt.Sprintf("write over %d", io.Expect)
+}
+
+func showResult(result driver.Result) string {
+	if result.Outcome == driver.OK {
+		return fmt.Sprintf("revision %d", result.Revision)
+	}
+	return map[driver.Outcome]string{driver.Refused: "refused", driver.NotSent: "not sent", driver.Unknown: "unknown"}[result.Outcome]
+}
+
+func showTime(at moment) string {
+	if at >= never {
+		return "never"
+	}
+	return fmt.Sprintf("%.4f", float64(at)/float64(time.Second))
+}
+
+func (c *call) String() string {
+	return fmt.Sprintf("[%s on %s at %s: %s at %s]",
+		showRequest(c.Request), c.conn.sidecar.node.ID, showTime(c.sent), showReply(c.reply), showTime(c.ended))
+}

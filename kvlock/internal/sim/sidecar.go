@@ -1,0 +1,188 @@
+package sim
+
+import (
+	"fmt"
+	"maps"
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/driver"
+)
+
+const (
+	keepIdleFor = 5 * time.Second
+	pingEvery   = 2 * time.Second
+	million     = 1_000_000
+)
+
+// network is what lies between the sidecars and the store.
+type network interface {
+	// start calls done once, within driver.IOTimeout.
+	start(from *sidecar, key string, io driver.IO, done func(driver.Result))
+	yield(from *sidecar, key string, yield driver.Yield)
+}
+
+// sidecar is one run of a sidecar: the loop of package kvlock around the real drivers.
+type sidecar struct {
+	time *timeline
+	net  network
+	node *driver.Node
+
+	host     int
+	drift    time.Duration // of its clock, in parts per million
+	room     int           // how much more I/O may start
+	keys     map[string]*slot
+	sessions []*conn
+
+	paused  int
+	backlog []func()
+	leaving moment // when it began to stop
+	died    moment
+}
+
+type slot struct {
+	*driver.Driver
+	listens, starved bool
+	steps            int
+}
+
+func newSidecar(t *timeline, net network, id string) *sidecar {
+	return &sidecar{
+		time: t, net: net, node: &driver.Node{ID: id, Name: id}, room: million, keys: map[string]*slot{}, leaving: never, died: never,
+	}
+}
+
+// clock differs from true time in its origin and its rate.
+func (s *sidecar) clock() clock.Instant {
+	return clock.Instant(time.Duration(s.host+1)*time.Hour + s.time.now + s.time.now*s.drift/million)
+}
+
+// do runs what has reached the sidecar, as soon as the sidecar runs.
+func (s *sidecar) do(work func()) {
+	switch {
+	case s.died != never:
+	case s.paused > 0:
+		s.backlog = append(s.backlog, work)
+	default:
+		work()
+	}
+}
+
+func (s *sidecar) resume() {
+	s.paused--
+	backlog := s.backlog
+	s.backlog = nil
+	for _, work := range backlog {
+		s.do(work)
+	}
+}
+
+func (s *sidecar) slot(key string) *slot {
+	if s.keys[key] == nil {
+		s.keys[key] = &slot{Driver: driver.New(s.node, key)}
+	}
+	return s.keys[key]
+}
+
+func (s *sidecar) step(k *slot) {
+	now := s.clock()
+	out := k.Step(now, s.room > 0)
+	k.steps++
+	k.listens, k.starved = k.listens || out.Listen, out.Starved
+	if out.IO != nil {
+		s.start(k, *out.IO)
+	}
+	if out.Yield != nil {
+		s.net.yield(s, k.Key, *out.Yield)
+	}
+	for _, m := range out.Messages {
+		m.Send(m.Reply)
+	}
+	switch {
+	case out.Wake <= now:
+		panic(fmt.Sprintf("%s spins: it asks to be woken %v ago", s.node.ID, now.Sub(out.Wake)))
+	case out.Idle:
+		s.unlessStepped(k, keepIdleFor, func() { delete(s.keys, k.Key) })
+	case out.Wake != clock.Never:
+		wait := out.Wake.Sub(now)
+		s.unlessStepped(k, wait-wait*s.drift/(million+s.drift)+2, func() { s.step(k) })
+	}
+}
+
+// unlessStepped sets the driver's one timer. No spare step may hide a wake-up that the driver forgot to ask for.
+func (s *sidecar) unlessStepped(k *slot, wait time.Duration, work func()) {
+	steps := k.steps
+	s.time.after(wait, func() {
+		s.do(func() {
+			if k.steps == steps {
+				work()
+			}
+		})
+	})
+}
+
+func (s *sidecar) start(k *slot, io driver.IO) {
+	s.room--
+	s.net.start(s, k.Key, io, func(result driver.Result) {
+		s.do(func() {
+			s.room++
+			k.Done(s.clock(), result)
+			s.feedStarved()
+			s.step(k)
+		})
+	})
+}
+
+func (s *sidecar) feedStarved() {
+	for _, k := range s.slots() {
+		if k.starved {
+			s.step(k)
+		}
+	}
+}
+
+func (s *sidecar) slots() (slots []*slot) {
+	for _, key := range slices.Sorted(maps.Keys(s.keys)) {
+		slots = append(slots, s.keys[key])
+	}
+	return slots
+}
+
+// each calls every driver, and steps it.
+func (s *sidecar) each(call func(*driver.Driver)) {
+	for _, k := range s.slots() {
+		k.Tick(s.clock())
+		call(k.Driver)
+		s.step(k)
+	}
+}
+
+// hear passes a hint or a request to yield to the key's driver, if that listens.
+func (s *sidecar) hear(key string, call func(*driver.Driver)) {
+	s.do(func() {
+		if k := s.keys[key]; k != nil && k.listens {
+			call(k.Driver)
+			s.step(k)
+		}
+	})
+}
+
+// observe takes in a reading of the server's clock that was asked for at sent.
+func (s *sidecar) observe(sent clock.Instant, server clock.Time) {
+	s.node.Clock.Observe(sent, s.clock(), server)
+	s.node.Answered(sent, s.clock())
+	s.feedStarved()
+}
+
+func (s *sidecar) stop() {
+	s.leaving = min(s.leaving, s.time.now)
+	s.each(func(d *driver.Driver) { d.Stop("stopping") })
+}
+
+func (s *sidecar) kill() {
+	s.leaving, s.died = min(s.leaving, s.time.now), min(s.died, s.time.now)
+	for _, c := range s.sessions {
+		c.broke()
+	}
+}

@@ -1,0 +1,130 @@
+// Package sim runs the real rules and key driver on several simulated sidecars, with a simulated
+// store, clocks and faults, and judges what the clients were told against the contract.
+// A seed decides everything, so a run replays exactly.
+package sim
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"runtime/debug"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+)
+
+const (
+	maxEvents = 2_000_000
+	maxRun    = 3 * time.Hour
+)
+
+// Totals counts what happened, by name.
+type Totals map[string]int
+
+// world is one run.
+type world struct {
+	timeline
+	dice
+	shape
+	trace  io.Writer
+	totals Totals
+
+	bucket   *Bucket
+	leader   int        // the server whose clock answers
+	sidecars []*sidecar // the latest on each host
+	runs     int        // of sidecars, ever
+
+	faults []*fault
+	calls  []*call
+	jobs   int
+	busy   int // client actions and faults that are yet to end
+
+	strayCreate bool // a write that expected no record had no answer
+}
+
+// Run plays a seed, adds to totals, and returns the first broken promise. A trace, if not nil, is told every step.
+func Run(seed uint64, totals Totals, trace io.Writer) (err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	w := &world{dice: dice{rand.New(rand.NewPCG(seed, 0))}, totals: totals, trace: trace}
+	w.setUp(seed)
+	if err := w.settle(); err != nil {
+		return err
+	}
+	for _, key := range w.keys {
+		w.probe(key)
+	}
+	if err := w.settle(); err != nil {
+		return err
+	}
+	return w.check()
+}
+
+func (w *world) setUp(seed uint64) {
+	w.shape = drawShape(w.dice, seed)
+	w.logf("%+v", w.shape)
+	w.bucket = NewBucket(1000)
+	w.bucket.Lateness = func() time.Duration { return w.between(0, MaxTTLLateness) }
+	w.bucket.Republish = w.republish
+	w.sidecars = make([]*sidecar, len(w.latency))
+	for host := range w.sidecars {
+		w.boot(host)
+	}
+	var start moment
+	for range w.bursts {
+		w.planClients(start)
+		w.planFaults(start)
+		start += w.burst + pick(w.dice, 0, 8*time.Second, 15*time.Second, 45*time.Second)
+	}
+}
+
+// settle runs until the clients have finished, the faults have healed and every driver has been dropped.
+func (w *world) settle() error {
+	for w.busy > 0 || w.anyDriver() {
+		if !w.next(maxRun) || w.serial > maxEvents {
+			return errors.New("rest: the sidecars never come to rest, or a request is never answered")
+		}
+	}
+	return nil
+}
+
+func (w *world) anyDriver() bool {
+	for _, s := range w.sidecars {
+		if len(s.keys) > 0 {
+			return true
+		}
+	}
+	return false
+}
+
+// later is after for something that the run must wait for.
+func (w *world) later(wait time.Duration, run func()) {
+	w.busy++
+	w.after(wait, func() {
+		w.busy--
+		run()
+	})
+}
+
+func (w *world) boot(host int) {
+	w.runs++
+	s := newSidecar(&w.timeline, w, fmt.Sprintf("%c%d", 'a'+host, w.runs))
+	s.host, s.drift, s.room = host, pick(w.dice, 0, 0, -maxDrift, maxDrift, w.between(-maxDrift, maxDrift)), w.room
+	s.connect(false)
+	w.sidecars[host] = s
+	w.ping(s)
+}
+
+func (w *world) serverTime() clock.Time { return epoch.Add(w.now + w.offsets[w.leader]) }
+
+var epoch = clock.TimeOf(time.Date(2027, 1, 1, 0, 0, 0, 0, time.UTC))
+
+func (w *world) logf(format string, args ...any) {
+	if w.trace != nil {
+		fmt.Fprintf(w.trace, "%9s %s\n", showTime(w.now), fmt.Sprintf(format, args...))
+	}
+}

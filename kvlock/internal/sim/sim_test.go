@@ -1,0 +1,77 @@
+package sim
+
+import (
+	"bytes"
+	"flag"
+	"fmt"
+	"maps"
+	"os"
+	"slices"
+	"testing"
+)
+
+const fixedSeeds = 1000
+
+var (
+	seeds    = flag.Uint64("seeds", fixedSeeds, "how many seeds to run")
+	from     = flag.Uint64("from", 1, "the first seed")
+	seed     = flag.Uint64("seed", 0, "run only this seed, and print each step")
+	failures = flag.Int("failures", 1, "stop after this many seeds have failed")
+)
+
+func TestSeeds(t *testing.T) {
+	totals := Totals{}
+	if *seed != 0 {
+		if err := Run(*seed, totals, os.Stdout); err != nil {
+			t.Fatal(err)
+		}
+		return
+	}
+	failed := 0
+	for s := *from; s < *from+*seeds && failed < *failures; s++ {
+		if err := Run(s, totals, nil); err != nil {
+			failed++
+			t.Errorf("seed %d: %v\nreplay: go test ./kvlock/internal/sim -run TestSeeds -seed %[1]d", s, err)
+		}
+	}
+	if failed == 0 && *seeds >= fixedSeeds {
+		checkReach(t, totals)
+	}
+}
+
+// checkReach fails if the seeds have stopped meeting something, since they would then pass for nothing.
+func checkReach(t *testing.T, totals Totals) {
+	wanted := []string{
+		"fault: clock skew", "store: a late write landed", "store: a stale read", "store: a stale refusal",
+		"store: a record met near its TTL", "driver: requests to yield", "grants beside another", "grants beside 64 others",
+		"lock: success", "lock: held", "lock: min_hold", "lock: repeated", "lock: cancelled", "lock: error", "lock: no answer",
+		"lock: after released", "lock: after expired", "lock: after disconnected", "lock: after forced",
+		"unlock: success", "unlock: not_held", "unlock: error", "renew: success", "renew: not_held", "renew: error",
+		"force_unlock: success", "force_unlock: not_held", "force_unlock: error", "status: success",
+		"lost: expired", "lost: unreachable", "lost: forced", "lost: released", "lost: rebound",
+	}
+	for _, kind := range faultKinds {
+		wanted = append(wanted, "fault: "+string(kind))
+	}
+	for _, name := range wanted {
+		if totals[name] == 0 {
+			t.Errorf("no seed met %q", name)
+		}
+	}
+	var table bytes.Buffer
+	for _, name := range slices.Sorted(maps.Keys(totals)) {
+		fmt.Fprintf(&table, "\n%10d  %s", totals[name], name)
+	}
+	t.Logf("%d seeds:%s", *seeds, &table)
+}
+
+func TestSeedReplaysExactly(t *testing.T) {
+	for s := range uint64(30) {
+		var first, second bytes.Buffer
+		traced, untraced := Totals{}, Totals{}
+		_, _, _ = Run(s, Totals{}, &first), Run(s, traced, &second), Run(s, untraced, nil) // TestSeeds judges them
+		if first.Len() == 0 || !bytes.Equal(first.Bytes(), second.Bytes()) || !maps.Equal(traced, untraced) {
+			t.Errorf("seed %d ran in two ways", s)
+		}
+	}
+}
