@@ -115,3 +115,32 @@ func TestFloodDoesNotStarveAnotherConnection(t *testing.T) {
 		polite.Ask(kit.Unlock("quiet", lease)).Is("success")
 	}
 }
+
+func TestFloodOfListsLeavesRoomForAnother(t *testing.T) {
+	t.Parallel()
+	const lists = 1000
+	s := start(t)
+	flood, polite := kit.Dial(t, s.Socket), kit.Dial(t, s.Socket)
+	flood.Send(strings.Repeat(`{"op":"list"}`+"\n", lists))
+	polite.Ask(`{"op":"list"}`).Is("success")
+	for range lists {
+		flood.Next().Is("success")
+	}
+}
+
+func TestHoldersJustBelowAndAbove(t *testing.T) {
+	t.Parallel()
+	const limit = 256
+	s := start(t)
+	c := kit.Dial(t, s.Socket)
+	const reader = `{"op":"lock","key":"a","mode":"shared","ttl_ms":600000}`
+	c.Send(strings.Repeat(reader+"\n", limit))
+	var last kit.Reply
+	for range limit {
+		last = c.Next().Is("success")
+	}
+	c.Ask(`{"op":"lock","key":"a","mode":"shared","wait_ms":60000,"events":true}`).Is("waiting")
+	kit.Ask(t, s.Socket, kit.Unlock("a", last.Lease)).Is("success")
+	c.Next().Is("success")
+	c.Ask(reader).Is("failure")
+}

@@ -3,15 +3,22 @@ package dispatch
 import (
 	"context"
 	"sync"
+	"sync/atomic"
 
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/protocol"
 )
 
+// maxOpenScans is how many of a connection's list and watch requests may be unanswered before [Session.Pace] blocks.
+// The locker serves them one at a time, and has room for only so many from all its clients.
+const maxOpenScans = 4
+
 // Session is the requests of one connection.
 type Session struct {
 	dispatcher *Dispatcher
 	locks      *kvlock.Session
+	scans      atomic.Int32
+	scanEnded  chan struct{}
 
 	mu       sync.Mutex
 	open     int    // this session's share of the dispatcher's open requests
@@ -21,7 +28,7 @@ type Session struct {
 }
 
 func (d *Dispatcher) newSession(options kvlock.SessionOptions) *Session {
-	return &Session{dispatcher: d, locks: d.Locker.NewSession(options)}
+	return &Session{dispatcher: d, locks: d.Locker.NewSession(options), scanEnded: make(chan struct{}, 1)}
 }
 
 // Handle starts the request in data, which it does not keep, and never blocks. subjectOp is as for
@@ -37,7 +44,24 @@ func (s *Session) Handle(data []byte, subjectOp protocol.Op, send func(protocol.
 		send(reply)
 		return
 	}
+	if request.Op == protocol.OpList || request.Op == protocol.OpWatch {
+		send = s.countScan(send)
+	}
 	s.locks.Submit(request, s.relay(request.Op, request.Bind || request.Events, send))
+}
+
+func (s *Session) countScan(send func(protocol.Reply)) func(protocol.Reply) {
+	s.scans.Add(1)
+	return func(reply protocol.Reply) {
+		if send(reply); reply.Result == "" {
+			return
+		}
+		s.scans.Add(-1)
+		select {
+		case s.scanEnded <- struct{}{}:
+		default:
+		}
+	}
 }
 
 func (s *Session) admit(op protocol.Op) *protocol.Error {
@@ -85,7 +109,15 @@ func (s *Session) checkSettled() {
 }
 
 // Pace blocks while many of the session's requests have yet to reach the store.
-func (s *Session) Pace(ctx context.Context) { s.locks.Pace(ctx) }
+func (s *Session) Pace(ctx context.Context) {
+	for s.scans.Load() >= maxOpenScans && ctx.Err() == nil {
+		select {
+		case <-s.scanEnded:
+		case <-ctx.Done():
+		}
+	}
+	s.locks.Pace(ctx)
+}
 
 // Close ends a session whose client has closed or died. Its bound locks are unlocked.
 func (s *Session) Close() {
