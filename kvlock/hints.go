@@ -102,9 +102,12 @@ func (l *Locker) hintKey(hint store.Hint) {
 		return
 	}
 	var yield driver.Yield
-	if hint.Revision != 0 {
+	switch {
+	case hint.Unsynced:
+		k.Recheck()
+	case hint.Revision != 0:
 		k.Hint(hint.Revision, hint.Value)
-	} else if json.Unmarshal(hint.Value, &yield) == nil {
+	case json.Unmarshal(hint.Value, &yield) == nil:
 		k.Yield(now(), yield)
 	}
 	l.step(k)

@@ -15,17 +15,18 @@ func (l *Locker) startIO(k *key, io *driver.IO) {
 	} else {
 		l.stats.Writes++
 	}
-	l.background.Go(func() { l.finishIO(k, l.perform(k.Key, io)) })
+	contested := k.listens
+	l.background.Go(func() { l.finishIO(k, l.perform(k.Key, io, contested)) })
 }
 
-func (l *Locker) perform(key string, io *driver.IO) (result driver.Result) {
+func (l *Locker) perform(key string, io *driver.IO, contested bool) (result driver.Result) {
 	ctx, cancel := context.WithTimeout(l.life, driver.IOTimeout)
 	defer cancel()
 	var err error
 	if io.Value == nil {
 		result.Value, result.Revision, err = l.store.Read(ctx, key)
 	} else {
-		result.Revision, err = l.store.Write(ctx, store.Write{Key: key, Value: io.Value, Expect: io.Expect, TTL: io.TTL})
+		result.Revision, err = l.store.Write(ctx, store.Write{Key: key, Value: io.Value, Expect: io.Expect, TTL: io.TTL, Contested: contested})
 	}
 	switch {
 	case err == nil:

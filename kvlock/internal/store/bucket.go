@@ -35,7 +35,7 @@ func (s *Store) Describe(ctx context.Context) (Info, error) {
 
 // Refresh asks about the bucket, and lets reads and writes go to it for as long as it is safe.
 func (s *Store) Refresh(ctx context.Context) (Info, error) {
-	if version := s.nc.ConnectedServerVersion(); version != "" && semver.Compare("v"+version, "v"+MinServerVersion) < 0 {
+	if version := s.nc.ConnectedServerVersion(); version != "" && isOlder(version, MinServerVersion) {
 		return Info{}, s.shut(fmt.Errorf("%w: it runs nats-server %s; upgrade it to %s or later", ErrUnusable, version, MinServerVersion))
 	}
 	found, err := s.look(ctx)
@@ -49,6 +49,8 @@ func (s *Store) Refresh(ctx context.Context) (Info, error) {
 	s.state.Store(&found)
 	return found.info, nil
 }
+
+func isOlder(version, than string) bool { return semver.Compare("v"+version, "v"+than) < 0 }
 
 func (s *Store) shut(why error) error {
 	s.state.Store(&state{err: why})
@@ -68,7 +70,8 @@ func (s *Store) look(ctx context.Context) (state, error) {
 	case err != nil:
 		return state{}, fmt.Errorf("JetStream does not answer: %w", err)
 	}
-	return state{stream: stream, info: s.infoOf(stream.CachedInfo())}, nil
+	info := stream.CachedInfo()
+	return state{stream: stream, info: s.infoOf(info), batches: s.batchingPays(&info.Config)}, nil
 }
 
 func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {

@@ -17,6 +17,10 @@ type Hint struct {
 	Key      string
 	Revision uint64 // of Value; 0 where Value is another sidecar's signal, and not stored
 	Value    []byte // never nil
+
+	// Unsynced is set for a write in a batch, whose hint leaves the server before its fsync. A crash could
+	// give that revision to another value, so no write may be based on it. A read waits for the fsync.
+	Unsynced bool
 }
 
 // Follow has a key's hints sent to a channel, for [ReadHint]. Those that do not fit are dropped.
@@ -53,6 +57,6 @@ func ReadHint(msg *nats.Msg) (Hint, bool) {
 		return hint, ok
 	}
 	revision, err := strconv.ParseUint(msg.Header.Get(jetstream.SequenceHeader), 10, 64)
-	hint.Revision = revision
+	hint.Revision, hint.Unsynced = revision, msg.Header.Get(batchIDHeader) != ""
 	return hint, err == nil && revision != 0
 }

@@ -36,20 +36,23 @@ type Store struct {
 	keyPrefix   string // of the subjects in the stream
 	writePrefix string // the same, as it reaches the bucket's domain from anywhere
 
-	state atomic.Pointer[state]
+	state   atomic.Pointer[state]
+	batcher batcher
 }
 
 // state is what the last look at the bucket found.
 type state struct {
-	stream jetstream.Stream
-	info   Info
-	err    error // why the bucket must not be used
+	stream  jetstream.Stream
+	info    Info
+	batches bool  // writes may go in atomic batches
+	err     error // why the bucket must not be used
 }
 
 // New returns the store of a bucket, in a JetStream domain or in the server's own for "". It sends nothing.
 func New(nc *nats.Conn, bucket, domain string) (s *Store, err error) {
 	s = &Store{nc: nc, bucket: bucket, keyPrefix: "$KV." + bucket + "."}
 	s.state.Store(&state{err: errNotOpen})
+	s.batcher.store = s
 	if domain == "" {
 		s.writePrefix = s.keyPrefix
 		s.js, err = jetstream.New(nc)

@@ -28,6 +28,8 @@ type Write struct {
 	Value  []byte
 	Expect uint64        // the key's revision, or 0 for no value
 	TTL    time.Duration // in whole seconds
+
+	Contested bool // others write to the key too, so it would often fail a batch
 }
 
 // ack is the server's answer to a write.
@@ -38,7 +40,10 @@ type ack struct {
 
 // Write stores a value if the key still has the expected revision, and returns the new one.
 func (s *Store) Write(ctx context.Context, w Write) (revision uint64, err error) {
-	return s.publish(ctx, s.checked(w))
+	if w.Contested || !s.state.Load().batches {
+		return s.publish(ctx, s.checked(w))
+	}
+	return s.batcher.write(ctx, w)
 }
 
 // Probe makes a write that belongs to no key. Only an acknowledged write shows that the store works.

@@ -1,0 +1,118 @@
+package store
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/kvlock/natstest"
+)
+
+const writers = 64
+
+func openBehindLink(t *testing.T) (*Store, *natstest.Link) {
+	t.Helper()
+	t.Parallel()
+	link := natstest.StartLink(t, natstest.Start(t).Addr())
+	s, _ := New(natstest.Connect(t, link.URL()), "b", "")
+	if err := s.Create(t.Context(), 0); err != nil {
+		t.Fatal(err)
+	}
+	if _, err := s.Refresh(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	return s, link
+}
+
+// pileUp starts a write on each key, and returns once most of them have formed a batch that the cut link holds back.
+func pileUp(ctx context.Context, t *testing.T, s *Store, link *natstest.Link) (results func() ([]uint64, []error)) {
+	t.Helper()
+	link.Cut()
+	revisions, errs := make([]uint64, writers), make([]error, writers)
+	var writing sync.WaitGroup
+	for i := range writers {
+		if i == writers-1 { // so that the last key is surely in a batch
+			awaitWaiting(t, s, writers-maxSingles-minBatch-1)
+		}
+		writing.Go(func() {
+			revisions[i], errs[i] = s.Write(ctx, Write{Key: fmt.Sprint(i), Value: fmt.Append(nil, i), TTL: time.Minute})
+		})
+	}
+	awaitWaiting(t, s, writers-maxSingles-minBatch)
+	return func() ([]uint64, []error) { writing.Wait(); return revisions, errs }
+}
+
+func awaitWaiting(t *testing.T, s *Store, count int) {
+	t.Helper()
+	natstest.WaitFor(t, "writes to wait", func() bool {
+		s.batcher.mu.Lock()
+		defer s.batcher.mu.Unlock()
+		return len(s.batcher.waiting) == count
+	})
+}
+
+func checkStored(t *testing.T, s *Store, i int, revision uint64, err error) {
+	t.Helper()
+	value, stored, readErr := s.Read(t.Context(), fmt.Sprint(i))
+	if err != nil || readErr != nil || stored != revision || string(value) != fmt.Sprint(i) {
+		t.Errorf("key %d: the write gave revision %d and %v; the read %q at %d and %v", i, revision, err, value, stored, readErr)
+	}
+}
+
+func TestEachWriteOfABatchGetsItsOwnRevisionAndAnUnsyncedHint(t *testing.T) {
+	s, link := openBehindLink(t)
+	hints := make(chan *nats.Msg, writers)
+	if _, err := s.FollowAll(hints); err != nil {
+		t.Fatal(err)
+	}
+	results := pileUp(t.Context(), t, s, link)
+	link.Heal()
+	revisions, errs := results()
+	unsynced := 0
+	for i := range writers {
+		checkStored(t, s, i, revisions[i], errs[i])
+		if hint, _ := ReadHint(<-hints); hint.Unsynced {
+			unsynced++
+		}
+	}
+	if unsynced != writers-maxSingles {
+		t.Errorf("%d hints are of a batch, want %d", unsynced, writers-maxSingles)
+	}
+}
+
+func TestAConflictInABatchRefusesOnlyItsOwnWrite(t *testing.T) {
+	s, link := openBehindLink(t)
+	if _, err := s.Write(t.Context(), Write{Key: fmt.Sprint(writers - 1), TTL: time.Minute}); err != nil {
+		t.Fatal(err)
+	}
+	results := pileUp(t.Context(), t, s, link)
+	link.Heal()
+	revisions, errs := results()
+	for i := range writers - 1 {
+		checkStored(t, s, i, revisions[i], errs[i])
+	}
+	if err := errs[writers-1]; !errors.Is(err, ErrRefused) {
+		t.Errorf("the write with the wrong revision got %v", err)
+	}
+}
+
+func TestWritesThatRunOutOfTimeInOrBehindABatchAreUnknown(t *testing.T) {
+	s, link := openBehindLink(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	results := pileUp(ctx, t, s, link)
+	cancel()
+	_, errs := results()
+	for i, err := range errs {
+		if !errors.Is(err, context.Canceled) {
+			t.Errorf("key %d: got %v", i, err)
+		}
+	}
+	link.Heal()
+	revision, err := s.Write(t.Context(), Write{Key: fmt.Sprint(writers), Value: fmt.Append(nil, writers), TTL: time.Minute})
+	checkStored(t, s, writers, revision, err)
+}
