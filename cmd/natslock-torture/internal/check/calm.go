@@ -1,0 +1,154 @@
+package check
+
+// The rules in this file apply only while nothing is broken.
+
+import (
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	orderWindow   = 50 * time.Millisecond  // promised
+	handOverTime  = 250 * time.Millisecond // promised, also for the unlock after a close
+	longestJudged = time.Second            // of the hand-overs that slow round trips would excuse
+
+	// roundTrips is how many the promised times may grow by: a hint, a read, a refused write and another.
+	roundTrips = 4
+)
+
+func checkOrder(k *key, c *conditions, f *Finding) {
+	for i, waiter := range k.leases {
+		asked := waiter.terms()
+		if !asked.Queues || asked.Queued == 0 || asked.Unknown() || !waiter.askedOnce() {
+			continue
+		}
+		later := k.leases[i+1:]
+		later = later[:sort.Search(len(later), func(j int) bool { return later[j].terms().Call > asked.Return })]
+		for _, rival := range later {
+			for _, g := range rival.grants {
+				checkPlaces(waiter, g, c, f)
+			}
+		}
+	}
+}
+
+func checkPlaces(waiter *lease, rival *grant, c *conditions, f *Finding) {
+	asked := waiter.terms()
+	roundTrip, calm := c.calm(asked.Call, rival.seen())
+	if !calm || !conflict(asked, rival.terms()) || rival.asked() < asked.Queued+orderWindow+roundTrips*roundTrip {
+		return
+	}
+	f.Cases++
+	if asked.Granted() && rival.token < asked.Answer.Token || asked.Refused() && rival.seen()+roundTrip < waiter.leftQueueAfter() {
+		f.blame(rival.first, []*lease{waiter, rival.lease}, "token %d passed a request that was queued %v before it",
+			rival.token, rival.asked()-asked.Queued)
+	}
+}
+
+// leftQueueAfter returns the time before which a waiter neither gave up nor was cancelled.
+func (l *lease) leftQueueAfter() history.Time {
+	end := l.terms().Call + l.terms().Patience
+	if len(l.ops) > 1 {
+		return min(end, l.ops[1].Call)
+	}
+	return end
+}
+
+func checkHandOver(k *key, c *conditions, f *Finding) {
+	for i := 1; i < len(k.grants); i++ {
+		before, next := k.grants[i-1], k.grants[i]
+		free := before.freeBy()
+		if !next.queuedBehind(before) || next.terms().Queued > free {
+			continue
+		}
+		roundTrip, calm := c.calm(min(before.asked(), next.asked()), free+longestJudged)
+		if allowed := handOverTime + roundTrips*roundTrip; calm && allowed <= longestJudged {
+			f.Cases++
+			if next.seen() > free+allowed {
+				f.blame(next.first, []*lease{before.lease, next.lease}, "the key was free for %v before its waiter had it", next.seen()-free)
+			}
+		}
+	}
+}
+
+// queuedBehind reports whether g waited for before and for nobody else.
+func (g *grant) queuedBehind(before *grant) bool {
+	asked, previous := g.terms(), g.first.Answer.Previous
+	return asked.Queues && asked.Queued > 0 && g.lease.askedOnce() && before.lease.askedOnce() &&
+		!before.terms().Shared && previous != nil && previous.Owner == before.terms().Owner
+}
+
+// freeBy returns when the grant and its minimum hold must have been over, if all was well.
+func (g *grant) freeBy() history.Time {
+	end := g.expiredBy()
+	for _, op := range g.releases {
+		switch {
+		case op.Succeeded():
+			end = min(end, op.Return)
+		case op.Op == history.OpClose:
+			end = min(end, op.Return+handOverTime)
+		}
+	}
+	return max(end, g.seen()+g.terms().MinHold)
+}
+
+func (g *grant) expiredBy() history.Time {
+	var end history.Time
+	for _, op := range g.lease.ops {
+		switch {
+		case op.Bind || op.Op == protocol.OpRenew && op.Unknown():
+			return history.Never
+		case op.Succeeded() && op.Op != protocol.OpUnlock:
+			end = max(end, op.Return+g.terms().TTL)
+		}
+	}
+	return end
+}
+
+func checkFreeKeys(k *key, c *conditions, f *Finding) {
+	var takenUntil history.Time // by the leases so far
+	for i, l := range k.leases {
+		asked := l.terms()
+		alone := takenUntil < asked.Call && (i+1 == len(k.leases) || asked.Return < k.leases[i+1].terms().Call)
+		if _, calm := c.calm(asked.Call, asked.Return); alone && calm && !asked.Unknown() {
+			f.Cases++
+			if asked.Refused() && asked.Answer.Reason != "" && l.leftQueueAfter() == asked.Call+asked.Patience {
+				f.blame(asked, k.leases[max(0, i-1):i], "a free key was reported as %s", asked.Answer.Reason)
+			}
+		}
+		takenUntil = max(takenUntil, l.goneBy())
+	}
+}
+
+// goneBy returns when the lease surely neither held the key nor waited for it.
+func (l *lease) goneBy() history.Time {
+	switch last := l.ops[len(l.ops)-1]; {
+	case slices.ContainsFunc(l.ops, (*history.Op).Unknown) || l.terms().MinHold > 0:
+		return history.Never
+	case len(l.grants) == 0:
+		return max(l.terms().Return, last.Return) + settling // its place in the queue goes with the next write
+	case last.Op == protocol.OpUnlock && last.Succeeded():
+		return last.Return
+	}
+	return history.Never
+}
+
+// checkBound demands that a sidecar keeps a bound lock alive beyond its first lease.
+func checkBound(k *key, c *conditions, f *Finding) {
+	k.eachUse(func(op *history.Op, g *grant) {
+		terms := g.terms()
+		if !terms.Bind || op.Unknown() || op.Call < g.first.ValidUntil() || !g.untouchedThrough(op) {
+			return
+		}
+		if roundTrip, calm := c.calm(g.asked(), op.Return); calm && roundTrips*roundTrip < terms.TTL/2 {
+			f.Cases++
+			if op.Refused() {
+				f.blame(op, []*lease{g.lease}, "token %d ended while its connection was open", g.token)
+			}
+		}
+	})
+}

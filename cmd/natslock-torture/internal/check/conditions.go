@@ -1,0 +1,79 @@
+package check
+
+import (
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
+)
+
+const (
+	tick = 100 * time.Millisecond
+
+	// settling is for requests that a fault held up, and that arrive just after the recovery.
+	settling = 500 * time.Millisecond
+)
+
+// conditions tells what the system was up against at each moment. Some promises hold only while all is well,
+// and their times grow with the round trips to the store.
+type conditions struct {
+	length history.Time
+	faults map[string][]history.Fault // by target, in order
+	lag    []time.Duration            // by tick: the slowest open request of those that do not wait; Never in a fault
+}
+
+func conditionsOf(h *history.History) *conditions {
+	c := &conditions{length: h.Length, faults: map[string][]history.Fault{}, lag: make([]time.Duration, h.Length/tick+1)}
+	for _, op := range h.Ops {
+		if op.Patience == 0 && op.Return < history.Never {
+			c.raiseLag(op.Call, op.Return, op.Return-op.Call)
+		}
+	}
+	if h.Formed > 0 {
+		c.raiseLag(0, h.Formed+settling, history.Never)
+	}
+	for _, fault := range h.Faults {
+		c.faults[fault.Target] = append(c.faults[fault.Target], fault)
+		c.raiseLag(fault.Start, fault.Recovered+settling, history.Never)
+	}
+	return c
+}
+
+func (c *conditions) ticks(from, to history.Time) []time.Duration {
+	return c.lag[min(from, c.length)/tick : min(max(from, to), c.length)/tick+1]
+}
+
+func (c *conditions) raiseLag(from, to history.Time, lag time.Duration) {
+	ticks := c.ticks(from, to)
+	for i := range ticks {
+		ticks[i] = max(ticks[i], lag)
+	}
+}
+
+// calm reports whether nothing was broken in a span of time, and how long a round trip may have taken then.
+func (c *conditions) calm(from, to history.Time) (roundTrip time.Duration, ok bool) {
+	roundTrip = slices.Max(c.ticks(from, to))
+	return roundTrip, roundTrip < history.Never && to <= c.length
+}
+
+// deathOf returns when the life of a process that was alive at t ended.
+func (c *conditions) deathOf(process string, t history.Time) history.Time {
+	for _, fault := range c.faults[process] {
+		if fault.Effect == history.Dies && t <= fault.Healed {
+			return fault.Start
+		}
+	}
+	return history.Never
+}
+
+// reachable reports whether op's client and sidecar both ran, with a way between them, from its call to the given time.
+func (c *conditions) reachable(op *history.Op, to history.Time) bool {
+	if op.Via == history.AnySidecar {
+		_, calm := c.calm(op.Call, to)
+		return calm
+	}
+	stopped := func(fault history.Fault) bool {
+		return fault.Effect != history.CutOff && fault.Start <= to && op.Call <= fault.Recovered
+	}
+	return to <= c.length && !slices.ContainsFunc(c.faults[op.Via], stopped) && !slices.ContainsFunc(c.faults[op.Client], stopped)
+}

@@ -1,0 +1,185 @@
+package check
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
+	"github.com/natslock/natslock/protocol"
+)
+
+// key is all that happened on one key.
+type key struct {
+	ops    []*history.Op // in the order of their calls
+	leases []*lease      // in the order of their first calls
+	grants []*grant      // in the order of their tokens
+}
+
+// lease is the requests that named one lease or its owner. The workload gives each lease an owner of its own.
+type lease struct {
+	ops    []*history.Op // ops[0] is a lock request, whose terms every later one repeats
+	grants []*grant      // more than one if it was asked for again after a grant had ended
+}
+
+// grant is what clients learnt of one token.
+type grant struct {
+	token uint64
+	lease *lease
+	first *history.Op // the answer that first showed it
+
+	promised history.Time  // it lasted at least this long, unless it was released
+	releases []*history.Op // requests that may have ended it, from their call on
+	orphaned history.Time  // when the process to which it was bound was killed
+	madeBy   history.Time  // a client had seen it, or a later token, by then
+}
+
+func keysOf(h *history.History, c *conditions) []*key {
+	byName := map[string][]*history.Op{}
+	for _, op := range h.Ops {
+		byName[op.Key] = append(byName[op.Key], op)
+	}
+	var keys []*key
+	for _, name := range slices.Sorted(maps.Keys(byName)) {
+		k := &key{ops: byName[name]}
+		k.findLeases()
+		k.findGrants(c)
+		k.findForces()
+		keys = append(keys, k)
+	}
+	return keys
+}
+
+func (k *key) findLeases() {
+	byLease, byOwner := map[string]*lease{}, map[string]*lease{}
+	for _, op := range k.ops {
+		l := byLease[op.Lease]
+		if op.Lease == "" {
+			l = byOwner[op.Owner]
+		}
+		if l == nil && op.Op == protocol.OpLock {
+			l = &lease{}
+			byLease[op.Lease], byOwner[op.Owner], k.leases = l, l, append(k.leases, l)
+		}
+		if l != nil {
+			l.ops = append(l.ops, op)
+		}
+	}
+}
+
+func (k *key) findGrants(c *conditions) {
+	for _, l := range k.leases {
+		l.findGrants(c)
+		k.grants = append(k.grants, l.grants...)
+	}
+	slices.SortStableFunc(k.grants, func(a, b *grant) int { return cmp.Compare(a.token, b.token) })
+	madeBy := history.Never
+	for _, g := range slices.Backward(k.grants) {
+		madeBy = min(madeBy, g.seen())
+		g.madeBy = madeBy
+	}
+}
+
+func (l *lease) findGrants(c *conditions) {
+	var releases []*history.Op
+	for _, op := range l.ops {
+		switch {
+		case op.Op == protocol.OpUnlock || op.Op == history.OpClose:
+			releases = append(releases, op)
+		case op.Succeeded():
+			g := l.grantShownBy(op)
+			g.promised = max(g.promised, op.ValidUntil())
+		}
+	}
+	for _, g := range l.grants {
+		g.releases, g.orphaned = slices.Clip(releases), history.Never
+		if l.terms().Bind {
+			g.orphaned = c.deathOf(l.terms().Client, l.terms().Call)
+		}
+		for _, unlock := range g.removals() {
+			g.promised = max(g.promised, unlock.Call)
+		}
+	}
+}
+
+func (l *lease) grantShownBy(op *history.Op) *grant {
+	for _, g := range l.grants {
+		if g.token == op.Answer.Token {
+			return g
+		}
+	}
+	g := &grant{token: op.Answer.Token, lease: l, first: op}
+	l.grants = append(l.grants, g)
+	return g
+}
+
+func (k *key) findForces() {
+	for _, op := range k.ops {
+		if op.Op != protocol.OpForceUnlock {
+			continue
+		}
+		for _, g := range k.grants {
+			if slices.Contains(op.Answer.Removed, g.token) || op.Unknown() && (op.All || op.Token == g.token) {
+				g.releases = append(g.releases, op)
+			}
+		}
+	}
+}
+
+func (k *key) holds() []Hold {
+	var holds []Hold
+	for _, g := range k.grants {
+		t := g.terms()
+		holds = append(holds, Hold{t.Key, t.Owner, g.token, t.Shared, g.seen(), max(g.seen(), g.until())})
+	}
+	return holds
+}
+
+func (l *lease) terms() *history.Op { return l.ops[0] }
+
+// askedOnce reports whether the lease can have had only one grant.
+func (l *lease) askedOnce() bool {
+	return !slices.ContainsFunc(l.ops[1:], func(op *history.Op) bool { return op.Op == protocol.OpLock })
+}
+
+// grantBefore returns the last grant that the lease's client had seen before t, or nil.
+func (l *lease) grantBefore(t history.Time) *grant {
+	for _, g := range slices.Backward(l.grants) {
+		if g.seen() < t {
+			return g
+		}
+	}
+	return nil
+}
+
+func (g *grant) terms() *history.Op { return g.lease.terms() }
+
+// asked and seen are the earliest and the latest time at which the grant can have been made.
+func (g *grant) asked() history.Time { return g.terms().Call }
+func (g *grant) seen() history.Time  { return g.first.Return }
+
+// until returns the time before which the grant cannot have ended.
+func (g *grant) until() history.Time {
+	return min(g.promised, g.releasedAt(func(*history.Op) bool { return true }))
+}
+
+// releasedAt returns when its client's death, or one of the releases that count, may first have ended the grant.
+func (g *grant) releasedAt(counts func(*history.Op) bool) history.Time {
+	first := g.orphaned
+	for _, op := range g.releases {
+		if counts(op) {
+			first = min(first, op.Call)
+		}
+	}
+	return first
+}
+
+// removals returns the requests that were told that they had ended this very grant.
+func (g *grant) removals() []*history.Op {
+	return slices.DeleteFunc(slices.Clone(g.releases), func(op *history.Op) bool {
+		ours := op.Op == protocol.OpForceUnlock || op.Answer.Token == g.token || op.Answer.Token == 0 && g.lease.askedOnce()
+		return !op.Succeeded() || !ours
+	})
+}
+
+func conflict(a, b *history.Op) bool { return !a.Shared || !b.Shared || a.Lease == b.Lease }

@@ -1,0 +1,88 @@
+// Package history is the record of a torture run: what clients asked and were told, and what was broken when.
+package history
+
+import (
+	"fmt"
+	"math"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Time is how long after the start of the run something happened.
+type Time = time.Duration
+
+// Never is later than every time of a run.
+const Never Time = math.MaxInt64 / 2
+
+// Clock is the reading of the machine's monotonic clock at the start of the run. All processes share that clock.
+type Clock int64
+
+// StartClock returns a clock that begins now.
+func StartClock() Clock { return Clock(Clock(0).Now()) }
+
+// Now returns the time since c began.
+func (c Clock) Now() Time {
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
+		panic(fmt.Errorf("read the monotonic clock: %w", err))
+	}
+	return Time(now.Nano() - int64(c))
+}
+
+// History is a whole run.
+type History struct {
+	Seed     uint64
+	Kinds    []string // of the faults that were asked for
+	Formed   Time     // the cluster was whole for the first time
+	Length   Time
+	Faults   []Fault
+	Counters []Counter
+	Mishaps  []Mishap
+	Ops      []*Op `json:"-"` // in the order of their calls
+}
+
+// Fault is one thing that was broken and mended.
+type Fault struct {
+	Kind   string
+	Target string // the process, or the one whose links were broken
+	Effect Effect
+
+	OfStore bool // the target is one server or all
+	Alone   bool // no other fault was active with it
+
+	Start, Healed Time
+	Recovered     Time // every server was up to date and every sidecar had granted again
+}
+
+// Effect is what a fault does to its target, as far as the promises care.
+type Effect string
+
+// The effects.
+const (
+	Dies    Effect = "dies"
+	Freezes Effect = "freezes"
+	CutOff  Effect = "cut off" // it runs, but its network is broken or slow
+)
+
+// Counter is the final state of a counter that holders of one key read and then wrote.
+type Counter struct {
+	Key      string
+	Value    int
+	Accepted int // writes of the value that was read, plus one
+	Refused  int // reads and writes whose token was stale
+}
+
+// Mishap is a failure that shows outside the requests, such as a crash or a cluster that does not recover.
+type Mishap struct {
+	At   Time
+	What string
+}
+
+// Stamp formats a time of the run.
+func Stamp(t Time) string {
+	if t >= Never {
+		return "never"
+	}
+	return fmt.Sprintf("%.4fs", t.Seconds())
+}

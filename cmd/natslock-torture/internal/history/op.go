@@ -1,0 +1,105 @@
+package history
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// OpClose is not a request: the client closed a connection to which the op's lease may be bound.
+const OpClose protocol.Op = "close"
+
+// AnySidecar is the Via of a request over NATS.
+const AnySidecar = "nats"
+
+// Op is one request and what came of it.
+type Op struct {
+	Client string // the process
+	Via    string // the sidecar whose socket it used, or AnySidecar
+	Request
+	Answer Answer `json:",omitzero"`
+
+	Call   Time // before it was sent
+	Queued Time `json:",omitempty"` // after its first waiting event
+	Return Time // after the answer or the client's giving up; Never if the client died first
+}
+
+// Request is the part of a protocol.Request that the checks need, since a long run keeps a million of them.
+type Request struct {
+	Op          protocol.Op
+	Key         string
+	Lease       string        `json:",omitempty"`
+	Owner       string        `json:",omitempty"`
+	Token       uint64        `json:",omitempty"`
+	TTL         time.Duration `json:",omitempty"`
+	MaxDuration time.Duration `json:",omitempty"`
+	MinHold     time.Duration `json:",omitempty"`
+	Patience    time.Duration `json:",omitempty"`
+	Slots       int           `json:",omitempty"`
+	Queues      bool          `json:",omitempty"`
+	Shared      bool          `json:",omitempty"`
+	Bind        bool          `json:",omitempty"`
+	All         bool          `json:",omitempty"`
+}
+
+// RequestOf returns what the history keeps of r.
+func RequestOf(r protocol.Request) Request {
+	kept := Request{
+		Op: r.Op, Key: r.Key, Lease: r.Lease, Owner: r.Owner, Token: r.Token,
+		TTL: r.TTL.Duration(), MaxDuration: r.MaxDuration.Duration(), MinHold: r.MinHold.Duration(),
+		Patience: r.Patience(), Slots: r.Slots, Queues: r.Wait > 0, Shared: r.Shared(), Bind: r.Bind, All: r.All,
+	}
+	if r.Op == protocol.OpLock {
+		kept.TTL = r.LeaseLength()
+	}
+	return kept
+}
+
+// Answer is the part of a protocol.Reply that the checks need. It has no Result if no reply came.
+type Answer struct {
+	Result    protocol.Result    `json:",omitempty"`
+	Reason    protocol.Reason    `json:",omitempty"`
+	Error     *protocol.Error    `json:",omitempty"`
+	Token     uint64             `json:",omitempty"`
+	Waited    time.Duration      `json:",omitempty"`
+	Remaining time.Duration      `json:",omitempty"`
+	Previous  *protocol.Previous `json:",omitempty"`
+	Removed   []uint64           `json:",omitempty"` // by force_unlock
+}
+
+// AnswerOf returns what the history keeps of the reply to op.
+func AnswerOf(op protocol.Op, r protocol.Reply) Answer {
+	kept := Answer{
+		Result: r.Result, Reason: r.Reason, Error: r.Error, Token: r.Token,
+		Waited: r.Waited.Duration(), Remaining: r.Remaining.Duration(), Previous: r.Previous,
+	}
+	if op == protocol.OpForceUnlock && r.Result == protocol.ResultSuccess {
+		for _, holder := range r.Holders {
+			kept.Removed = append(kept.Removed, holder.Token)
+		}
+	}
+	return kept
+}
+
+// Succeeded reports whether the answer was yes.
+func (o *Op) Succeeded() bool { return o.Answer.Result == protocol.ResultSuccess }
+
+// Refused reports whether the answer was a definite no.
+func (o *Op) Refused() bool { return o.Answer.Result == protocol.ResultFailure }
+
+// Unknown reports whether the request may have taken effect, or still may, without the client's knowing.
+func (o *Op) Unknown() bool { return !o.Succeeded() && !o.Refused() }
+
+// Granted reports whether o is a lock request that succeeded.
+func (o *Op) Granted() bool { return o.Op == protocol.OpLock && o.Succeeded() }
+
+// ValidUntil returns the end that a successful lock or renew promised.
+func (o *Op) ValidUntil() Time { return o.Call + o.Answer.Waited + o.Answer.Remaining }
+
+func (o *Op) String() string {
+	request, _ := json.Marshal(o.Request)
+	answer, _ := json.Marshal(o.Answer)
+	return fmt.Sprintf("%s to %s %s via %s: %s -> %s", Stamp(o.Call), Stamp(o.Return), o.Client, o.Via, request, answer)
+}

@@ -1,0 +1,132 @@
+// Package report turns a checked history into a verdict, tables and a timeline.
+package report
+
+import (
+	"fmt"
+	"slices"
+	"sort"
+	"time"
+
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/check"
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
+)
+
+// Demands are the least that a run must reach to mean something.
+type Demands struct {
+	Grants int
+	Faults int // in all, while requests were open
+	Each   int // of every kind that was asked for, while requests were open
+}
+
+// Summary is the outcome of a run.
+type Summary struct {
+	*history.History
+	check.Report
+	Violations []check.Violation
+	Shortfalls []string // the demands that were not met
+
+	FaultKinds    []FaultKind
+	FaultsThatHit int
+	Unknown       int // requests whose client never learnt the outcome
+	Fenced        int // accesses to a counter that were refused for a stale token
+	LongestGap    time.Duration
+}
+
+// FaultKind sums up the faults of one kind.
+type FaultKind struct {
+	Name        string
+	Count, Hits int // a hit began while requests were open; in its target, if that is a sidecar or client
+
+	// These are of the faults that came alone, since the others cannot be told apart.
+	Alone           int
+	LongestGap      time.Duration // without a grant anywhere
+	LongestRecovery time.Duration // from the mending until every server was current and every sidecar had granted
+}
+
+// Summarize checks h.
+func Summarize(h *history.History, demands Demands) *Summary {
+	s := &Summary{History: h, Report: check.Run(h)}
+	s.Violations = s.Report.Violations()
+	if len(s.Holds) > 0 {
+		s.LongestGap = s.longestGap(s.Holds[0].From, h.Length)
+	}
+	s.countFaults()
+	s.countDoubts()
+	s.findShortfalls(demands)
+	return s
+}
+
+func (s *Summary) countFaults() {
+	for _, name := range s.Kinds {
+		kind := FaultKind{Name: name}
+		for _, fault := range s.Faults {
+			if fault.Kind == name {
+				s.count(fault, &kind)
+			}
+		}
+		s.FaultKinds, s.FaultsThatHit = append(s.FaultKinds, kind), s.FaultsThatHit+kind.Hits
+	}
+}
+
+func (s *Summary) count(fault history.Fault, kind *FaultKind) {
+	kind.Count++
+	if s.hit(fault) {
+		kind.Hits++
+	}
+	if end := min(fault.Recovered, s.Length); fault.Alone {
+		kind.Alone++
+		kind.LongestGap = max(kind.LongestGap, s.longestGap(fault.Start, end))
+		kind.LongestRecovery = max(kind.LongestRecovery, end-fault.Healed)
+	}
+}
+
+func (s *Summary) hit(fault history.Fault) bool {
+	called := func(t history.Time) int {
+		return sort.Search(len(s.Ops), func(i int) bool { return s.Ops[i].Call >= t })
+	}
+	return slices.ContainsFunc(s.Ops[called(fault.Start-longestRequest):called(fault.Start)], func(op *history.Op) bool {
+		return op.Return > fault.Start && (fault.OfStore || op.Via == fault.Target || op.Client == fault.Target)
+	})
+}
+
+// longestRequest keeps the requests of a client that died long ago, which never return, from counting as open.
+const longestRequest = 4 * time.Second
+
+// longestGap returns the longest time without a grant that overlaps a span, in full.
+func (s *Summary) longestGap(from, to history.Time) (longest time.Duration) {
+	next := sort.Search(len(s.Holds), func(i int) bool { return s.Holds[i].From > from })
+	last := from
+	if next > 0 {
+		last = s.Holds[next-1].From
+	}
+	for _, hold := range s.Holds[next:] {
+		if longest, last = max(longest, hold.From-last), hold.From; last >= to {
+			return longest
+		}
+	}
+	return max(longest, s.Length-last)
+}
+
+func (s *Summary) countDoubts() {
+	for _, op := range s.Ops {
+		if op.Unknown() && op.Op != history.OpClose {
+			s.Unknown++
+		}
+	}
+	for _, counter := range s.Counters {
+		s.Fenced += counter.Refused
+	}
+}
+
+func (s *Summary) findShortfalls(demands Demands) {
+	demand := func(what string, got, least int) {
+		if got < least {
+			s.Shortfalls = append(s.Shortfalls, fmt.Sprintf("%s: %d of %d", what, got, least))
+		}
+	}
+	demand("grants", len(s.Holds), demands.Grants)
+	demand("faults", s.FaultsThatHit, demands.Faults)
+	for _, kind := range s.FaultKinds {
+		demand(kind.Name, kind.Hits, demands.Each)
+	}
+}

@@ -1,0 +1,189 @@
+// Package rig is the system under torture: three NATS servers, three sidecars and four clients on loopback.
+// Each is a process of this same program. Every route, and every sidecar's connection, runs through a breakable link.
+package rig
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"net"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/workload"
+	"github.com/natslock/natslock/kvlock/natstest"
+)
+
+const (
+	serverCount  = 3
+	sidecarCount = 3
+	clientCount  = 4 // one for each way in: the sockets and NATS
+)
+
+// Rig is a running system.
+type Rig struct {
+	Servers, Sidecars, Clients []*Member
+	Counters                   workload.Counters
+
+	recorder   *history.Recorder
+	abort      context.CancelFunc
+	executable string
+	dir        string // stores and sockets; removed at the end
+	logDir     string
+
+	servers  []serverConfig
+	sockets  []workload.Socket
+	links    []*natstest.Link
+	listener net.Listener // of Counters
+	observer *nats.Conn
+}
+
+// Start returns once every sidecar grants locks. The rig calls abort when the run cannot go on.
+func Start(ctx context.Context, abort context.CancelFunc, recorder *history.Recorder, seed uint64, logDir string) (*Rig, error) {
+	r := &Rig{recorder: recorder, abort: abort, logDir: logDir}
+	if err := r.start(ctx, seed); err != nil {
+		r.Close()
+		return nil, fmt.Errorf("the system did not start; its logs are in %s: %w", logDir, err)
+	}
+	return r, nil
+}
+
+func (r *Rig) start(ctx context.Context, seed uint64) (err error) {
+	if r.executable, err = os.Executable(); err != nil {
+		return err
+	}
+	if r.dir, err = os.MkdirTemp("", "natslock-torture-data-"); err != nil {
+		return err
+	}
+	for _, plan := range []func() error{r.planServers, r.planRoutes, r.planSidecars, r.serveCounters, r.observe} {
+		if err := plan(); err != nil {
+			return err
+		}
+	}
+	r.planClients(seed)
+	for _, m := range slices.Concat(r.Servers, r.Sidecars, r.Clients) {
+		m.Start()
+	}
+	return r.AwaitRecovery(ctx, 0)
+}
+
+func (r *Rig) link(port int) (*natstest.Link, error) {
+	link, err := natstest.NewLink(address(port))
+	if err == nil {
+		r.links = append(r.links, link)
+	}
+	return link, err
+}
+
+func (r *Rig) planServers() error {
+	for i := range serverCount {
+		config := serverConfig{Name: fmt.Sprintf("server-%d", i+1)}
+		config.StoreDir = filepath.Join(r.dir, config.Name)
+		var errs [3]error
+		config.Port, errs[0] = natstest.FreePort()
+		config.RoutePort, errs[1] = natstest.FreePort()
+		config.MonitorPort, errs[2] = natstest.FreePort()
+		if err := errors.Join(errs[:]...); err != nil {
+			return err
+		}
+		r.servers = append(r.servers, config)
+	}
+	return nil
+}
+
+func (r *Rig) planRoutes() error {
+	accepts := make([][]*natstest.Link, serverCount)
+	for from, config := range r.servers {
+		var dials []*natstest.Link
+		for to, peer := range r.servers {
+			link, err := r.link(peer.RoutePort)
+			if err != nil {
+				return err
+			}
+			if to == from { // servers also dial the addresses that they hear of, which must not get round the links
+				link.Cut()
+				config.Advertise = link.Addr()
+				continue
+			}
+			config.Routes, dials, accepts[to] = append(config.Routes, link.URL()), append(dials, link), append(accepts[to], link)
+		}
+		r.Servers = append(r.Servers, r.newMember(config.Name, roleServer, config))
+		r.Servers[from].Dials = dials
+	}
+	for i, server := range r.Servers {
+		server.Accepts = accepts[i]
+	}
+	return nil
+}
+
+func (r *Rig) planSidecars() error {
+	for i := range sidecarCount {
+		var links []*natstest.Link
+		var urls []string
+		for _, server := range r.servers {
+			link, err := r.link(server.Port)
+			if err != nil {
+				return err
+			}
+			links, urls = append(links, link), append(urls, link.URL())
+		}
+		name := fmt.Sprintf("sidecar-%d", i+1)
+		socket := workload.Socket{Sidecar: name, Path: filepath.Join(r.dir, name+".sock")}
+		m := r.newMember(name, roleSidecar, name, "NATSLOCK_NAME="+name,
+			"NATSLOCK_SOCKET="+socket.Path, "NATSLOCK_NATS_URL="+strings.Join(urls, ","), "NATSLOCK_REPLICAS=3")
+		m.Dials = links
+		r.Sidecars, r.sockets = append(r.Sidecars, m), append(r.sockets, socket)
+	}
+	return nil
+}
+
+func (r *Rig) serveCounters() (err error) {
+	if r.listener, err = net.Listen("unix", filepath.Join(r.dir, "counters.sock")); err == nil {
+		go r.Counters.Serve(r.listener)
+	}
+	return err
+}
+
+func (r *Rig) planClients(seed uint64) {
+	for i := range clientCount {
+		config := workload.Config{
+			Name: fmt.Sprintf("client-%d", i+1), Index: i, Seed: seed, Clock: r.recorder.Clock,
+			Sockets: r.sockets, NATSURLs: r.directURLs(), Counters: r.listener.Addr().String(),
+		}
+		r.Clients = append(r.Clients, r.newMember(config.Name, roleClient, config))
+	}
+}
+
+func (r *Rig) directURLs() string {
+	var urls []string
+	for _, server := range r.servers {
+		urls = append(urls, "nats://"+address(server.Port))
+	}
+	return strings.Join(urls, ",")
+}
+
+// Fail records a violation that leaves nothing to test, and ends the run.
+func (r *Rig) Fail(err error) {
+	r.recorder.Mishap(err.Error())
+	r.abort()
+}
+
+// Close kills every process and removes the stores.
+func (r *Rig) Close() {
+	for _, m := range slices.Concat(r.Clients, r.Sidecars, r.Servers) {
+		m.Kill()
+	}
+	for _, link := range r.links {
+		link.Close()
+	}
+	if r.listener != nil {
+		r.listener.Close()
+	}
+	r.observer.Close()
+	os.RemoveAll(r.dir)
+}

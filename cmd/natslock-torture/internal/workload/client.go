@@ -1,0 +1,131 @@
+// Package workload is a client process of the torture run: workers that lock, use and release keys in every way
+// that the protocol has, and record each request.
+package workload
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"net/rpc"
+	"os"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	// extraPatience is how long a worker waits beyond the promised time, so that a late answer is seen as one.
+	extraPatience = 1500 * time.Millisecond
+
+	reconnectWait = 100 * time.Millisecond
+	pingInterval  = time.Second
+)
+
+// Config is what a client process is told.
+type Config struct {
+	Name     string
+	Index    int
+	Seed     uint64
+	Clock    history.Clock
+	Sockets  []Socket
+	NATSURLs string
+	Counters string // the socket of the [Counters]
+}
+
+// Socket is where a sidecar listens.
+type Socket struct{ Sidecar, Path string }
+
+type client struct {
+	Config
+	log      *history.Log
+	nats     natsWire
+	counters *rpc.Client
+
+	mu      sync.Mutex
+	sockets map[int]*socketWire // shared by the workers
+}
+
+// Run works until the process is killed, and writes its history to log.
+func Run(config Config, log io.Writer) error {
+	nc, err := nats.Connect(config.NATSURLs, nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1),
+		nats.ReconnectWait(reconnectWait), nats.ReconnectBufSize(-1), nats.PingInterval(pingInterval))
+	if err != nil {
+		return err
+	}
+	counters, err := rpc.Dial("unix", config.Counters)
+	if err != nil {
+		return err
+	}
+	c := &client{
+		Config: config, log: history.NewLog(log, config.Clock),
+		nats: natsWire{nc}, counters: counters, sockets: map[int]*socketWire{},
+	}
+	for i, job := range jobs {
+		go c.newWorker(i).work(job)
+	}
+	select {}
+}
+
+// newWorker gives the same job another way in on each client, so that every key is sought through all of them.
+func (c *client) newWorker(i int) *worker {
+	return &worker{
+		client: c, home: (c.Index + i) % c.ways(),
+		name: fmt.Sprintf("c%d.%d.w%d", c.Index+1, os.Getpid(), i),
+		rand: rand.New(rand.NewPCG(c.Seed, uint64(c.Index<<16+i))),
+	}
+}
+
+// ways counts the ways in: each sidecar's socket, and NATS.
+func (c *client) ways() int { return len(c.Sockets) + 1 }
+
+func (c *client) wire(way int) wire {
+	if way == len(c.Sockets) {
+		return c.nats
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.sockets[way] == nil || !c.sockets[way].connected() {
+		c.sockets[way] = dialSocket(c.Sockets[way])
+	}
+	return c.sockets[way]
+}
+
+// send makes one request and records it. Without a connection, nothing is sent and nothing recorded.
+func (c *client) send(w wire, req protocol.Request) (reply protocol.Reply) {
+	if !w.connected() {
+		time.Sleep(reconnectWait)
+		return reply
+	}
+	op := &history.Op{Client: c.Name, Via: w.via(), Request: history.RequestOf(req)}
+	c.log.Around(op, func() {
+		deadline := time.Now().Add(req.Patience() + protocol.AnswerWithin + extraPatience)
+		reply = w.exchange(req, deadline, func() {
+			if op.Queued == 0 {
+				op.Queued = c.Clock.Now()
+			}
+		})
+		op.Answer = history.AnswerOf(req.Op, reply)
+	})
+	return reply
+}
+
+// hangUp closes a connection to which a lease may be bound, and records that, unless the sidecar closed it first.
+func (c *client) hangUp(w *socketWire, req protocol.Request) {
+	if w.connected() {
+		closing := history.Request{Op: history.OpClose, Key: req.Key, Lease: req.Lease}
+		c.log.Around(&history.Op{Client: c.Name, Via: w.via(), Request: closing}, w.close)
+	}
+}
+
+func (c *client) callCounters(method string, access Access, reply any) {
+	if err := c.counters.Call("Counters."+method, access, reply); err != nil {
+		panic(fmt.Errorf("the counters are gone: %w", err))
+	}
+}
+
+func succeeded(r protocol.Reply) bool { return r.Result == protocol.ResultSuccess }
+func definite(r protocol.Reply) bool  { return succeeded(r) || r.Result == protocol.ResultFailure }

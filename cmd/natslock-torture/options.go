@@ -1,0 +1,72 @@
+package main
+
+import (
+	"errors"
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/spf13/pflag"
+
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/fault"
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/report"
+)
+
+const help = `Usage: natslock-torture [flags]
+
+Starts three NATS servers, three sidecars and four clients on loopback, breaks them, and checks the history.
+
+%s
+Faults: %s
+
+Exit codes: 0 passed; 1 a violation; 2 too few grants or faults; 64 wrong usage; 69 it could not run.
+`
+
+type options struct {
+	duration time.Duration
+	seed     uint64
+	kinds    []fault.Kind
+	demands  report.Demands
+	out      string
+	recheck  string
+}
+
+func parseOptions(args []string, stdout io.Writer) (o options, err error) {
+	flags := pflag.NewFlagSet("natslock-torture", pflag.ContinueOnError)
+	flags.SortFlags = false
+	flags.DurationVar(&o.duration, "duration", 5*time.Minute, "how long to go on starting faults")
+	names := flags.StringSlice("faults", nil, "the `kinds` of fault, with commas between (default all)")
+	flags.Uint64Var(&o.seed, "seed", 0, "fixes the choice of faults and requests, not their timing (default random)")
+	flags.IntVar(&o.demands.Grants, "min-grants", 1000, "fewer grants make the run inconclusive")
+	flags.IntVar(&o.demands.Faults, "min-faults", 3, "so do fewer faults while requests were open")
+	flags.IntVar(&o.demands.Each, "min-each", 0, "and fewer of any one kind")
+	flags.StringVar(&o.out, "out", os.TempDir(), "the `directory` in which the run makes its own, for logs, history and timeline")
+	flags.StringVar(&o.recheck, "recheck", "", "run nothing, and check the history in an earlier run's `directory`")
+	flags.Usage = func() { fmt.Fprintf(stdout, help, flags.FlagUsages(), strings.Join(fault.Names(), ", ")) }
+	if err := flags.Parse(args); err != nil {
+		return o, err
+	}
+	if !flags.Changed("seed") {
+		o.seed = uint64(rand.Uint32())
+	}
+	if !flags.Changed("faults") {
+		*names = fault.Names()
+	}
+	o.kinds, err = fault.Named(*names)
+	return o, errors.Join(err, o.check(flags.Args()))
+}
+
+func (o options) check(rest []string) error {
+	switch {
+	case len(rest) > 0:
+		return fmt.Errorf("%q is not a flag", rest[0])
+	case o.duration <= 0:
+		return errors.New("--duration must be above zero, such as 5m")
+	case min(o.demands.Grants, o.demands.Faults, o.demands.Each) < 0:
+		return errors.New("--min-grants, --min-faults and --min-each must not be negative")
+	}
+	return nil
+}
