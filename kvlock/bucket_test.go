@@ -48,6 +48,7 @@ func TestAnUnsafeBucketIsRefusedByName(t *testing.T) {
 		must(a.js().CreateStream(t.Context(), config))
 
 		l := start(t, a.nc, kvlock.Options{Bucket: "spoilt"})
+		failed(t, l.do(queue("k", "early")), protocol.CodeUnavailable, setting)
 		err := l.ready()
 		if !errors.Is(err, kvlock.ErrUnusable) || !strings.Contains(err.Error(), "spoilt") || !strings.Contains(err.Error(), setting) {
 			t.Errorf("%s: got %v", setting, err)

@@ -124,7 +124,8 @@ func (l *Locker) noteOutcome(err error) (pause time.Duration, goOn bool) {
 	case l.life.Err() != nil:
 		return 0, false
 	case !h.opened && errors.Is(err, ErrUnusable):
-		h.fatal, l.refusal = err, err.Error()
+		h.fatal = err
+		l.refuseAll((*driver.Driver).Abort, err.Error())
 		return 0, false
 	case h.opened && err != nil && (!h.lost || errors.Is(err, ErrUnusable) != errors.Is(h.err, ErrUnusable)):
 		l.log.Warn("the store cannot be used; requests wait, or are answered unavailable", "error", err)

@@ -15,7 +15,7 @@ func (l *Locker) startIO(k *key, io *driver.IO) {
 	} else {
 		l.stats.Writes++
 	}
-	contested := k.listens
+	contested := k.contested
 	l.background.Go(func() { l.finishIO(k, l.perform(k.Key, io, contested)) })
 }
 
@@ -47,6 +47,7 @@ func (l *Locker) finishIO(k *key, result driver.Result) {
 	l.slots.inFlight--
 	if result.Outcome == driver.Refused {
 		l.stats.Conflicts++
+		k.contested = true
 	} else if result.Err != nil {
 		l.stats.StoreErrors++
 	}

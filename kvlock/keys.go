@@ -30,8 +30,9 @@ type key struct {
 	idle       *list.Element
 	idleUntil  clock.Instant
 
-	listens bool
-	hints   *nats.Subscription
+	contested bool // a write has been refused
+	listens   bool
+	hints     *nats.Subscription
 }
 
 type keys struct {

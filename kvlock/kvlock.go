@@ -157,10 +157,15 @@ func (l *Locker) Close() {
 func (l *Locker) stopDrivers(stop func(d *driver.Driver, why string)) {
 	l.mu.Lock()
 	defer l.release()
-	l.refusal = stopping
+	l.refuseAll(stop, stopping)
+}
+
+// refuseAll takes no more requests, and ends those that are open as stop does.
+func (l *Locker) refuseAll(stop func(d *driver.Driver, why string), why string) {
+	l.refusal = why
 	for _, k := range l.keys.byName {
 		k.Tick(now())
-		stop(k.Driver, stopping)
+		stop(k.Driver, why)
 		l.step(k)
 	}
 }
