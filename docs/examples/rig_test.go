@@ -1,0 +1,122 @@
+//go:build ci
+
+// Package examples_test runs the examples, and the shell recipes, against two real sidecars.
+// It needs natslock, nats, jq, python3 and node on PATH, and `npm ci --prefix node`.
+package examples_test
+
+import (
+	"bytes"
+	"context"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/natstest"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
+	"github.com/natslock/natslock/sidecar/sidecartest"
+)
+
+const patience = time.Minute
+
+type rig struct {
+	*testing.T
+	ctx       context.Context
+	dir       string
+	near, far *sidecartest.Sidecar
+	client    *client.Client
+}
+
+func newRig(t *testing.T) *rig {
+	t.Parallel()
+	ctx, cancel := context.WithTimeout(t.Context(), patience)
+	t.Cleanup(cancel)
+	onServer := sidecartest.OnURL(natstest.Start(t).URL())
+	r := &rig{T: t, ctx: ctx, dir: t.TempDir(), near: sidecartest.Start(t, onServer), far: sidecartest.Start(t, onServer)}
+	var err error
+	r.client, err = client.Dial(ctx, r.far.Socket)
+	r.must(err)
+	t.Cleanup(func() { r.client.Close() })
+	return r
+}
+
+func (r *rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatal(err)
+	}
+}
+
+func (r *rig) write(name, text string) string {
+	path := filepath.Join(r.dir, name)
+	r.must(os.WriteFile(path, []byte(text), 0o700))
+	return path
+}
+
+func (r *rig) read(name string) string {
+	text, _ := os.ReadFile(filepath.Join(r.dir, name))
+	return string(text)
+}
+
+type process struct {
+	*exec.Cmd
+	r      *rig
+	output bytes.Buffer
+}
+
+// start gives a program only this test's sidecar and server, and none of the user's own settings for them.
+func (r *rig) start(via *sidecartest.Sidecar, args ...string) *process {
+	r.Helper()
+	p := &process{Cmd: exec.CommandContext(r.ctx, args[0], args[1:]...), r: r}
+	p.Env = []string{
+		"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "XDG_CONFIG_HOME=" + r.dir,
+		"NATSLOCK_SOCKET=" + via.Socket, "NATS_URL=" + via.URL, "PYTHONPATH=python", "PYTHONDONTWRITEBYTECODE=1",
+	}
+	p.Stdout, p.Stderr = &p.output, &p.output
+	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
+	p.Cancel = func() error { return syscall.Kill(-p.Process.Pid, syscall.SIGKILL) }
+	r.must(p.Start())
+	return p
+}
+
+// exits waits for the process, and returns its output, which must contain text.
+func (p *process) exits(code int, text string) string {
+	p.r.Helper()
+	_ = p.Wait()
+	if p.ProcessState.ExitCode() != code || !strings.Contains(p.output.String(), text) {
+		p.r.Fatalf("%q: %v, want exit status %d and %q:\n%s", p.Args, p.ProcessState, code, text, &p.output)
+	}
+	return p.output.String()
+}
+
+func (r *rig) await(key string, holders, waiters int) {
+	r.Helper()
+	natstest.WaitFor(r, "the holders and waiters of "+key, func() bool {
+		status, err := r.client.Status(r.ctx, key)
+		return err == nil && len(status.Holders) == holders && status.WaiterCount == waiters
+	})
+}
+
+func (r *rig) force(key string) {
+	r.Helper()
+	_, err := r.client.ForceUnlock(r.ctx, client.Force{Key: key, All: true})
+	r.must(err)
+}
+
+// awaitRenewal shows that the holder has been told of its grant.
+func (r *rig) awaitRenewal(key string) {
+	r.Helper()
+	least := protocol.MillisOf(protocol.MaxTTL)
+	natstest.WaitFor(r, "a renewal of "+key, func() bool {
+		status, err := r.client.Status(r.ctx, key)
+		if err != nil || len(status.Holders) == 0 {
+			return false
+		}
+		least = min(least, status.Holders[0].Remaining)
+		return (status.Holders[0].Remaining - least).Duration() > 100*time.Millisecond
+	})
+}
