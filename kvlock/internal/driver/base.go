@@ -78,7 +78,7 @@ func (d *Driver) setBase(record *rules.Record, revision uint64, asOf clock.Insta
 
 // suspect reports whether a read has gone back behind what is known. Only a write can tell a stale read from a lost record.
 func (d *Driver) suspect() bool {
-	return d.base.revision < d.base.highest && (d.base.revision != 0 || len(d.holds) > 0)
+	return d.base.revision < d.base.highest && (d.base.revision != 0 || len(d.holds) > 0 || d.chores.listed)
 }
 
 // freshSince reports whether the base shows the store as it was at or after an instant.

@@ -86,10 +86,10 @@ func (d *Driver) check(h *hold) {
 func (d *Driver) whyGone(h *hold) (reason protocol.Reason, lost bool) {
 	ended, recorded := d.base.record.EndOf(h.token)
 	switch {
-	case ended.How == protocol.EndedForced || !recorded && len(h.unlocks) == 0:
-		return protocol.ReasonForced, true // its lease has not run out, or the timer would have said so
-	case ended.How == protocol.EndedExpired:
+	case ended.How == protocol.EndedExpired || !recorded && h.validUntil <= d.now:
 		return protocol.ReasonExpired, true
+	case ended.How == protocol.EndedForced || !recorded && len(h.unlocks) == 0:
+		return protocol.ReasonForced, true
 	}
 	return protocol.ReasonReleased, recorded && !slices.Contains(h.unlocks, ended.By)
 }
