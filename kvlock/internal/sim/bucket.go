@@ -48,6 +48,14 @@ func (b *Bucket) Do(now time.Duration, key string, io driver.IO) driver.Result {
 	return driver.Result{Revision: b.put(key, io.Value, now+io.TTL.Truncate(time.Second)+b.Lateness())}
 }
 
+// doCutOff is Do for a leader that is cut off: stale reads, stale refusals, and never an acknowledgement.
+func (b *Bucket) doCutOff(now moment, key string, io driver.IO) driver.Result {
+	if io.Value != nil && io.Expect == b.at(now, key).revision {
+		return driver.Result{Outcome: driver.Unknown}
+	}
+	return b.Do(now, key, io)
+}
+
 // Delete leaves a tombstone, as nats kv del does.
 func (b *Bucket) Delete(key string) { b.put(key, []byte{}, never) }
 

@@ -118,7 +118,7 @@ func (h *history) mustCancel(unlock, c *call) bool {
 	if unlock.conn.sidecar == c.conn.sidecar {
 		return unlock.sent > c.sent && unlock.reply.Result != ""
 	}
-	return !unlock.unsure() && unlock.sent > c.sent+h.blur(c) && h.load == mixed && h.calm(span{c.sent, unlock.ended + h.prompt()})
+	return !unlock.unsure() && unlock.sent > c.sent+h.blur(c) && h.load != crowd && h.calm(span{c.sent, unlock.ended + h.prompt()})
 }
 
 // checkStatus checks that a healthy store shows the holders, and only those.

@@ -18,12 +18,19 @@ func (w *world) planClients(start moment) {
 		}
 	}
 	// A latecomer finds what the faults have left behind.
+	latecomer := func() { w.later(start+w.burst+w.between(recovery, time.Minute), func() { w.newJob().lock() }) }
 	if w.kinds != nil {
-		w.later(start+w.burst+w.between(6*time.Second, time.Minute), func() { w.newJob().lock() })
+		latecomer()
 	}
 	switch w.load {
+	case few:
+		latecomer()
 	case crowd:
 		w.later(start, func() { w.block(w.burst + 200*ms) })
+	case stuck:
+		j := w.plainJob(w.keys[0])
+		j.terms.TTL = protocol.MillisOf(w.burst + time.Second)
+		w.send(w.anyConn(false), j, j.terms, func(*call) {})
 	case hot:
 		w.later(start, func() { w.hammer(start + w.burst + 1500*ms) })
 	}
@@ -52,7 +59,10 @@ func (w *world) newJob() *job {
 	} else if w.percent(40) {
 		t.MaxAttempts, t.AttemptDelay = 2+w.IntN(3), new(pick[protocol.Millis](w.dice, 0, 50, 1000))
 	}
-	if w.load == crowd {
+	switch w.load {
+	case few:
+		t.TTL = 90_000
+	case crowd, stuck:
 		t.Wait, t.TTL, j.moves = max(t.Wait, 15_000), max(t.TTL, 1000), 0
 	}
 	return j

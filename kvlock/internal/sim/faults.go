@@ -43,6 +43,13 @@ func (w *world) planFaults(start moment) {
 		f := &fault{kind: kind, host: w.IntN(len(w.sidecars)), chance: pick(w.dice, 30, 60, 100)}
 		f.from = start + pick(w.dice, 0, w.between(0, w.burst), w.between(0, w.burst), w.between(0, w.burst+3*time.Second))
 		f.to = f.from + pick(w.dice, w.between(0, 300*ms), w.between(0, 3*time.Second), w.between(0, 18*time.Second))
+		switch w.load {
+		case few:
+			f.from, f.to = start, start+f.to-f.from
+		case stuck:
+			f.from = start + w.burst + 800*ms
+			f.to = f.from + w.between(2*time.Second, 10*time.Second)
+		}
 		switch kind {
 		case failover:
 			f.host, f.chance, f.to = everyHost, 100, min(f.to, f.from+10*time.Second)
@@ -70,7 +77,7 @@ func (w *world) begin(f *fault) {
 	case pause:
 		s := w.sidecars[f.host]
 		s.paused++
-		heal = s.resume
+		heal = func() { s.resume(w.percent(50)) }
 		w.struck(pause)
 	case kill, stop:
 		w.takeDown(w.sidecars[f.host], f)

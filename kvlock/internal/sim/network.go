@@ -69,21 +69,18 @@ func (x *exchange) landLate() {
 	}
 }
 
-// askCutOffLeader gives stale reads and stale refusals, and never an acknowledgement.
 func (x *exchange) askCutOffLeader(frozen *Bucket) {
-	stale := frozen.at(x.now, x.key)
+	result, current := frozen.doCutOff(x.now, x.key, x.io), x.bucket.at(x.now, x.key).revision
 	switch {
-	case x.io.Value == nil:
-		if stale.revision != x.bucket.at(x.now, x.key).revision {
-			x.totals["store: a stale read"]++
-		}
-		x.answer(frozen.Do(x.now, x.key, x.io))
-	case x.io.Expect != stale.revision:
-		x.totals["store: a stale refusal"]++
-		x.answer(driver.Result{Outcome: driver.Refused})
-	default:
+	case result.Outcome == driver.Unknown:
 		x.lose()
+		return
+	case result.Outcome == driver.OK && result.Revision != current:
+		x.totals["store: a stale read"]++
+	case result.Outcome == driver.Refused && x.io.Expect == current:
+		x.totals["store: a stale refusal"]++
 	}
+	x.answer(result)
 }
 
 func (x *exchange) answer(result driver.Result) {

@@ -16,6 +16,8 @@ type load string
 const (
 	mixed load = "mixed"
 	crowd load = "crowd" // more waiters than a record lists, or than one write can grant
+	few   load = "few"   // with long leases, so that whatever a fault leaves behind is there for a latecomer to find
+	stuck load = "stuck" // waiters stand in line, and the holder's lease runs out in a failover
 	hot   load = "hot"   // the nearest sidecar writes without a pause
 )
 
@@ -63,9 +65,14 @@ func drawShape(d dice, seed uint64) shape {
 	return s
 }
 
-// setLoad gives the costly loads to few seeds, evenly spread so that a short run has them too.
+// setLoad spreads the special loads evenly over the seeds, so that a short run has them too.
 func (s *shape) setLoad(seed uint64) {
 	switch {
+	case seed%10 == 5:
+		s.load, s.clients, s.queue, s.burst = few, 2, 20, min(s.burst, 500*ms)
+		s.kinds = append(s.kinds, []faultKind{lateWrites, lostAcks}[seed/10%2])
+	case seed%50 == 7:
+		s.load, s.bursts, s.burst, s.queue, s.kinds = stuck, 1, time.Second, 100, []faultKind{failover}
 	case seed%100 == 10:
 		s.load, s.bursts, s.clients, s.queue = crowd, 1, 30, 100
 	case seed%500 == 20:

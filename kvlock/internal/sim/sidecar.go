@@ -31,13 +31,15 @@ type sidecar struct {
 
 	host     int
 	drift    time.Duration // of its clock, in parts per million
-	room     int           // how much more I/O may start
+	reading  clock.Instant
+	room     int // how much more I/O may start
 	keys     map[string]*slot
 	sessions []*conn
 
 	paused  int
-	backlog []func()
-	leaving moment // when it began to stop
+	backlog []func() // what has reached it in a pause
+	overdue []func() // its timers that have come due in one
+	leaving moment   // when it began to stop
 	died    moment
 }
 
@@ -53,9 +55,10 @@ func newSidecar(t *timeline, net network, id string) *sidecar {
 	}
 }
 
-// clock differs from true time in its origin and its rate.
+// clock differs from true time in its origin and its rate. No two readings are the same, as work takes time.
 func (s *sidecar) clock() clock.Instant {
-	return clock.Instant(time.Duration(s.host+1)*time.Hour + s.time.now + s.time.now*s.drift/million)
+	s.reading = max(s.reading+1, clock.Instant(time.Duration(s.host+1)*time.Hour+s.time.now+s.time.now*s.drift/million))
+	return s.reading
 }
 
 // do runs what has reached the sidecar, as soon as the sidecar runs.
@@ -69,10 +72,14 @@ func (s *sidecar) do(work func()) {
 	}
 }
 
-func (s *sidecar) resume() {
+// resume ends a pause. A real process may take its timers or its messages first.
+func (s *sidecar) resume(timersFirst bool) {
 	s.paused--
-	backlog := s.backlog
-	s.backlog = nil
+	backlog := slices.Concat(s.backlog, s.overdue)
+	if timersFirst {
+		backlog = slices.Concat(s.overdue, s.backlog)
+	}
+	s.backlog, s.overdue = nil, nil
 	for _, work := range backlog {
 		s.do(work)
 	}
@@ -113,12 +120,17 @@ func (s *sidecar) step(k *slot) {
 // unlessStepped sets the driver's one timer. No spare step may hide a wake-up that the driver forgot to ask for.
 func (s *sidecar) unlessStepped(k *slot, wait time.Duration, work func()) {
 	steps := k.steps
+	ring := func() {
+		if k.steps == steps {
+			work()
+		}
+	}
 	s.time.after(wait, func() {
-		s.do(func() {
-			if k.steps == steps {
-				work()
-			}
-		})
+		if s.paused > 0 {
+			s.overdue = append(s.overdue, ring)
+		} else {
+			s.do(ring)
+		}
 	})
 }
 

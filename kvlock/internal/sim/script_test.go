@@ -1,0 +1,138 @@
+package sim
+
+import (
+	"cmp"
+	"encoding/json"
+	"fmt"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+const scenarioKey = "k"
+
+// play runs one command of a scenario. testdata/README.md lists them.
+func (s *stage) play(words []string) {
+	verb, args := words[0], words[1:]
+	switch verb {
+	case "advance":
+		s.advance(must(time.ParseDuration(args[0])))
+	case "count":
+		s.say("reads=%d writes=%d", s.reads, s.writes)
+		s.reads, s.writes = 0, 0
+	case "store":
+		s.playStore(args)
+	case "close", "drop":
+		s.conns[args[0]].end(verb == "close")
+	case "hold", "land", "ack", "lose", "heal", "stale", "deaf", "latency":
+		s.playLink(verb, s.actor(args[0]), args[1:])
+	case "kill":
+		s.actor(args[0]).kill()
+	case "stop":
+		s.actor(args[0]).stop()
+	case "pause":
+		s.actor(args[0]).paused++
+	case "resume":
+		s.actor(args[0]).resume(false)
+	default:
+		s.playRequests(verb, args)
+	}
+	s.advance(0)
+}
+
+func (s *stage) playStore(args []string) {
+	switch args[0] {
+	case "show":
+		if stored := s.bucket.at(s.now, scenarioKey); stored.revision == 0 {
+			s.say("no record")
+		} else {
+			s.say("revision %d, until %.3f", stored.revision, stored.expires.Seconds())
+		}
+	case "put":
+		s.bucket.put(scenarioKey, []byte(args[1]), s.now+time.Hour)
+	case "delete":
+		s.bucket.Delete(scenarioKey)
+	case "backup":
+		s.backup = s.bucket.snapshot()
+	case "restore":
+		s.use(s.backup)
+	default:
+		panic("no such command")
+	}
+}
+
+func (s *stage) playLink(verb string, a *actor, args []string) {
+	switch verb {
+	case "hold":
+		a.holding = true
+	case "land":
+		h := a.held[slices.IndexFunc(a.held, func(h *heldIO) bool { return h.result == nil })]
+		h.result = new(s.land(a, h))
+		s.say("%s %s: %s", a.node.ID, showIO(h.io), showResult(*h.result))
+	case "ack":
+		h := a.held[len(a.held)-1]
+		h.finish(*h.result)
+	case "lose":
+		a.held[len(a.held)-1].lose()
+	case "heal":
+		a.holding, a.deaf, a.frozen = false, false, nil
+	case "stale":
+		a.frozen = cmp.Or(s.backup, s.bucket.snapshot())
+	case "deaf":
+		a.deaf = true
+	case "latency":
+		a.latency = must(time.ParseDuration(args[0]))
+	}
+}
+
+// playRequests sends a request, or with a count such as x70 that many, each with its number in place of #.
+func (s *stage) playRequests(via string, args []string) {
+	times := 1
+	if n, err := strconv.Atoi(strings.TrimPrefix(args[len(args)-1], "x")); err == nil {
+		times, args = n, args[:len(args)-1]
+	}
+	for n := 1; n <= times; n++ {
+		request := parseRequest(strings.Fields(strings.ReplaceAll(strings.Join(args, " "), "#", strconv.Itoa(n))))
+		label := strings.TrimSpace(fmt.Sprint(via, " ", request.Op, " ", request.Lease))
+		s.conn(via).send(request, func(reply protocol.Reply) { s.say("%s: %s", label, showReply(reply)) })
+	}
+}
+
+func (s *stage) conn(name string) *conn {
+	if s.conns[name] == nil {
+		host, _, socket := strings.Cut(name, "/")
+		s.conns[name] = s.actor(host).connect(socket)
+	}
+	return s.conns[name]
+}
+
+func parseRequest(words []string) protocol.Request {
+	fields := map[string]any{"op": words[0], "key": scenarioKey}
+	for _, word := range words[1:] {
+		name, value, hasValue := strings.Cut(word, "=")
+		if n, err := strconv.Atoi(value); err == nil {
+			fields[name] = n
+		} else if d, err := time.ParseDuration(value); err == nil {
+			fields[name+"_ms"] = d.Milliseconds()
+		} else if hasValue {
+			fields[name] = value
+		} else {
+			fields[name] = true
+		}
+	}
+	request, err := protocol.ParseRequest(must(json.Marshal(fields)), "")
+	if err != nil {
+		panic(err)
+	}
+	return request
+}
+
+func must[T any](value T, err error) T {
+	if err != nil {
+		panic(err)
+	}
+	return value
+}

@@ -1,0 +1,129 @@
+package sim
+
+import (
+	"fmt"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/driver"
+)
+
+// stage is sidecars with exact clocks on a store that answers at once, unless a scenario steps it by hand.
+type stage struct {
+	timeline
+	bucket, backup *Bucket
+	actors         []*actor
+	conns          map[string]*conn
+	reads, writes  int
+	output         []string
+}
+
+// actor is a sidecar and the state of its link to the store.
+type actor struct {
+	*sidecar
+	latency time.Duration
+	deaf    bool
+	frozen  *Bucket
+	holding bool
+	held    []*heldIO
+}
+
+// heldIO is a read or write that waits for the scenario.
+type heldIO struct {
+	key    string
+	io     driver.IO
+	result *driver.Result // once it has landed
+	done   func(driver.Result)
+}
+
+func (h *heldIO) finish(result driver.Result) {
+	if done := h.done; done != nil {
+		h.done = nil
+		done(result)
+	}
+}
+
+func (h *heldIO) lose() { h.finish(driver.Result{Outcome: driver.Unknown, Err: errNoAnswer}) }
+
+func newStage() *stage {
+	s := &stage{conns: map[string]*conn{}}
+	s.use(NewBucket(1))
+	return s
+}
+
+func (s *stage) use(bucket *Bucket) {
+	s.bucket = bucket
+	bucket.Republish = func(key string, revision uint64, value []byte) {
+		s.publish(key, 0, func(_ *actor, d *driver.Driver) { d.Hint(revision, value) })
+	}
+}
+
+func (s *stage) actor(name string) *actor {
+	for _, a := range s.actors {
+		if a.node.ID == name {
+			return a
+		}
+	}
+	a := &actor{sidecar: newSidecar(&s.timeline, s, name)}
+	a.host, s.actors = len(s.actors), append(s.actors, a)
+	s.ping(a)
+	return a
+}
+
+func (s *stage) ping(a *actor) {
+	a.do(func() {
+		a.observe(a.clock(), epoch.Add(s.now))
+		s.after(pingEvery, func() { s.ping(a) })
+	})
+}
+
+func (s *stage) start(from *sidecar, key string, io driver.IO, done func(driver.Result)) {
+	a, h := s.actors[from.host], &heldIO{key: key, io: io, done: done}
+	if io.Value == nil {
+		s.reads++
+	} else {
+		s.writes++
+	}
+	s.after(driver.IOTimeout, h.lose)
+	if a.holding {
+		a.held = append(a.held, h)
+		return
+	}
+	s.after(a.latency, func() {
+		if result := s.land(a, h); result.Outcome != driver.Unknown {
+			s.after(a.latency, func() { h.finish(result) })
+		}
+	})
+}
+
+func (s *stage) land(a *actor, h *heldIO) driver.Result {
+	if a.frozen != nil {
+		return a.frozen.doCutOff(s.now, h.key, h.io)
+	}
+	return s.bucket.Do(s.now, h.key, h.io)
+}
+
+func (s *stage) yield(from *sidecar, key string, yield driver.Yield) {
+	s.publish(key, s.actors[from.host].latency, func(a *actor, d *driver.Driver) { d.Yield(a.clock(), yield) })
+}
+
+func (s *stage) publish(key string, wait time.Duration, deliver func(*actor, *driver.Driver)) {
+	for _, a := range s.actors {
+		if !a.deaf && !a.holding && a.frozen == nil {
+			s.after(wait+a.latency, func() { a.hear(key, func(d *driver.Driver) { deliver(a, d) }) })
+		}
+	}
+}
+
+func (s *stage) advance(by time.Duration) {
+	until := s.now + by
+	for s.next(until) {
+		if s.serial > maxEvents {
+			panic("the sidecars never come to rest")
+		}
+	}
+	s.now = until
+}
+
+func (s *stage) say(format string, args ...any) {
+	s.output = append(s.output, fmt.Sprintf("%.3f ", s.now.Seconds())+fmt.Sprintf(format, args...))
+}
