@@ -86,6 +86,7 @@ func TestWrongSettingsAreNamedWithoutTheirSecrets(t *testing.T) {
 		{Options{ConfigFile: t.TempDir() + "/missing"}, "", "no such file"},
 		{Options{}, `cluster { listen: "127.0.0.1:2", authorization { user: u, password: "" } }`, "cluster block"},
 		{Options{}, `leafnodes { listen: "127.0.0.1:2", authorization { user: u, password: "" } }`, "leafnodes block"},
+		{Options{}, "authorization { user: u, password: 123456 }", "start with a letter"},
 		{Options{}, "clutser { port: 2 }", "clutser"},
 		{Options{}, "jetstream { store_dir: elsewhere }", "keep one"},
 		{Options{}, "authorization { token: $NOT_SET }", "NOT_SET"},

@@ -22,7 +22,18 @@ func newLogger(log *slog.Logger) *logger {
 func (l *logger) Tracef(string, ...any)           {}
 func (l *logger) Debugf(string, ...any)           {}
 func (l *logger) Noticef(format string, v ...any) { l.print(slog.LevelDebug, format, v) }
-func (l *logger) Errorf(format string, v ...any)  { l.print(slog.LevelError, format, v) }
+
+func (l *logger) Errorf(format string, v ...any) {
+	if isOutOfRoom(fmt.Sprintf(format, v...)) {
+		format += "; free some space, then restart the sidecar: the store takes no write until then"
+	}
+	l.print(slog.LevelError, format, v)
+}
+
+// isOutOfRoom also finds the limit that a server sets itself when it starts on a disk that is nearly full.
+func isOutOfRoom(message string) bool {
+	return strings.Contains(message, syscall.ENOSPC.Error()) || strings.Contains(message, "file resource limits exceeded")
+}
 
 func (l *logger) Warnf(format string, v ...any) {
 	level := slog.LevelWarn

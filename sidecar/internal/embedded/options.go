@@ -47,7 +47,11 @@ func labelFsync(o *server.Options) {
 }
 
 func badFile(path string, err error) error {
-	return fmt.Errorf("cannot use NATSLOCK_EMBEDDED_CONFIG=%s: %s", path, redact(strings.TrimSpace(err.Error())))
+	problem := redact(strings.TrimSpace(err.Error()))
+	if place, _, found := strings.Cut(problem, "interface conversion"); found { // the parser's own panic
+		problem = place + "a value has the wrong type; a name or password that looks like a number must start with a letter"
+	}
+	return fmt.Errorf("cannot use NATSLOCK_EMBEDDED_CONFIG=%s: %s", path, problem)
 }
 
 func (o Options) setStoreDir(options *server.Options) (err error) {

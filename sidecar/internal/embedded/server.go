@@ -64,6 +64,9 @@ func (s *Server) Start() (err error) {
 	if s.dirLock, err = claimDataDir(s.options.StoreDir); err != nil {
 		return err
 	}
+	if err := s.checkOrigin(); err != nil {
+		return err
+	}
 	s.nats.Start()
 	if s.options.DontListen && s.Clustered() && len(s.log.fatal) == 0 {
 		s.startRouting()
