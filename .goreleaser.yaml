@@ -29,6 +29,7 @@ nfpms:
     contents:
       - { src: deploy/systemd/natslock.service, dst: /usr/lib/systemd/system/natslock.service, file_info: { mode: 0644 } }
       - { src: deploy/one-box/natslock.env, dst: /etc/natslock/natslock.env, type: "config|noreplace", file_info: { mode: 0600 } }
+      - { src: deploy, dst: /usr/share/natslock/deploy, type: tree }
       - { src: "docs/*.md", dst: /usr/share/doc/natslock/ }
     scripts:
       postinstall: deploy/debian/postinst

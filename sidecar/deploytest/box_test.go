@@ -85,6 +85,17 @@ func oneBox(t *testing.T, more settings) *box {
 	return newBox(t, installed(t, shortDir(t), "one-box/natslock.env", nil).with(more))
 }
 
+// encrypt turns on the TLS that the box's nats.conf has in a comment.
+func (b *box) encrypt(pki kit.Certificates) *box {
+	b.t.Helper()
+	const setting = "NATSLOCK_EMBEDDED_CONFIG"
+	config := strings.NewReplacer("# tls {", "tls {", "/etc/natslock/ca.crt", pki.CA, "/etc/natslock/tls.crt", pki.Cert, "/etc/natslock/tls.key", pki.Key).
+		Replace(read(b.settings[setting]))
+	kit.Contains(b.t, config, "  tls {")
+	b.settings[setting] = kit.File(b.t, "nats.conf", config)
+	return b
+}
+
 func (b *box) serve() *exec.Cmd { return command(b.settings.list(), b.program, "serve") }
 
 // launch returns once the socket takes requests, with or without a store.
@@ -100,6 +111,15 @@ func (b *box) ready() *box {
 	b.t.Helper()
 	kit.AwaitReadyz(b.t, b.http, http.StatusOK)
 	return b
+}
+
+// awaitReplicas does what the manual asks between the steps of an upgrade. The box's port must be open.
+func (b *box) awaitReplicas() {
+	b.t.Helper()
+	natstest.WaitFor(b.t, "doctor to find the replicas up to date", func() bool {
+		report, _ := command(b.settings.list(), binary, "doctor", "--server", b.settings["NATSLOCK_EMBEDDED_LISTEN"]).Output()
+		return strings.Contains(string(report), "all 3 are up to date")
+	})
 }
 
 func (b *box) start() *box { b.t.Helper(); return b.launch().ready() }

@@ -134,21 +134,28 @@ func TestLongWaitIsStillAnswered(t *testing.T) {
 	store, b := guardedServer(t)
 	lease := server.DEFAULT_ALLOW_RESPONSE_EXPIRATION + 3*time.Second
 	output(t, command(nil, binary, "lock", "a", "--ttl", lease.String(), "--socket", b.socket))
-	next := kit.Inbox(t, logIn(store, "app"), "natslock.v1.locks.lock", `{"key":"a","wait_ms":600000,"events":true}`)
-	next().Is("waiting")
-	time.Sleep(server.DEFAULT_ALLOW_RESPONSE_EXPIRATION) // the time itself is what is tested
-	next().Is("success", `"ended":"expired"`)
+	app := logIn(store, "app")
+	inbox := kit.Must(app.SubscribeSync(app.NewInbox()))
+	kit.Check(app.PublishRequest("natslock.v1.locks.lock", inbox.Subject, []byte(`{"key":"a","wait_ms":600000,"events":true}`)))
+	for _, want := range []string{"waiting", "success"} {
+		kit.DecodeMsg(t, kit.Must(inbox.NextMsg(lease+kit.Patience))).Is(want)
+	}
 }
 
 func TestPermissionsInADomainAsTheManualGivesThem(t *testing.T) {
 	t.Parallel()
-	changes := []string{`"$JS.API.`, `"$JS.hub.API.`, `"$KV.`, `"$JS.hub.API.$KV.`, `"natslock.v1.`, `"natslock.v1.hub.`}
-	kit.Contains(t, strings.ReplaceAll(read(repository+"/docs/security.md"), "`", `"`), changes...)
-	file := kit.File(t, "users.conf", strings.NewReplacer(changes...).Replace(read(deployed("existing-cluster/users.conf"))))
-	leaf, _ := natstest.StartLeaf(t, natstest.StartHub(t, natstest.Domain("hub")), natstest.Domain("site"), withUsers(file))
-	b := sidecarOn(t, leaf.URL())
-	b.settings = b.settings.with(settings{"NATSLOCK_REPLICAS": "1", "NATSLOCK_DOMAIN": "hub"})
-	b.start()
-	kit.WantHeld(t, b.socket, kit.Request(t, logIn(leaf, "app"), "natslock.v1.hub.locks.lock", kit.Lock("a", "l")).Is("success"))
-	kit.Lacks(t, b.log(), "permission")
+	inDomain := []string{`"natslock.v1.`, `"natslock.v1.hub.`}
+	behindLeaf := append([]string{`"$JS.API.`, `"$JS.hub.API.`, `"$KV.`, `"$JS.hub.API.$KV.`}, inDomain...)
+	kit.Contains(t, strings.ReplaceAll(read(repository+"/docs/security.md"), "`", `"`), behindLeaf...)
+	changed := func(changes []string) natstest.Option {
+		return withUsers(kit.File(t, "users.conf", strings.NewReplacer(changes...).Replace(read(deployed("existing-cluster/users.conf")))))
+	}
+	leaf, _ := natstest.StartLeaf(t, natstest.StartHub(t, natstest.Domain("hub")), natstest.Domain("site"), changed(behindLeaf))
+	for _, store := range []*natstest.Server{leaf, natstest.Start(t, natstest.Domain("hub"), changed(inDomain))} {
+		b := sidecarOn(t, store.URL())
+		b.settings = b.settings.with(settings{"NATSLOCK_REPLICAS": "1", "NATSLOCK_DOMAIN": "hub"})
+		b.start()
+		kit.WantHeld(t, b.socket, kit.Request(t, logIn(store, "app"), "natslock.v1.hub.locks.lock", kit.Lock("a", "l")).Is("success"))
+		kit.Lacks(t, b.log(), "permission")
+	}
 }

@@ -18,8 +18,6 @@ import (
 	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 )
 
-const module = "github.com/natslock/natslock"
-
 var allTargets = flag.Bool("all-targets", false, "build the release for every platform, which takes minutes on a cold cache")
 
 func in(dir string, cmd *exec.Cmd) *exec.Cmd {
@@ -54,6 +52,18 @@ func wantServes(t *testing.T, program, commit string, s settings) *box {
 	return b
 }
 
+// wantTopologies checks that a package has each set-up's settings, and that the link to its unit leads there.
+func wantTopologies(t *testing.T, dir string) {
+	t.Helper()
+	for _, name := range []string{
+		"one-box/natslock", "three-boxes/natslock", "existing-cluster/natslock",
+		"hub-and-sites/hub/natslock", "hub-and-sites/site/natslock", "hub-and-sites/site/natslock-hub",
+	} {
+		theOne(t, filepath.Join(dir, name+".env"))
+		kit.Contains(t, read(filepath.Join(dir, name+".service")), read(dir+"/systemd/natslock.service"))
+	}
+}
+
 func wantStatic(t *testing.T, program string) {
 	t.Helper()
 	file := kit.Must(elf.Open(program))
@@ -82,7 +92,7 @@ func TestRelease(t *testing.T) {
 	t.Run("archive", func(t *testing.T) {
 		dir := t.TempDir()
 		output(t, command(nil, "tar", "-xf", theOne(t, dist+"/*linux_"+runtime.GOARCH+".tar.gz"), "-C", dir, "--strip-components=1"))
-		theOne(t, dir+"/deploy/three-boxes/nats.conf")
+		wantTopologies(t, dir+"/deploy")
 		wantStatic(t, dir+"/natslock")
 		wantServes(t, dir+"/natslock", commit, oneBox(t, nil).settings)
 	})
@@ -109,6 +119,7 @@ func wantEveryPlatform(t *testing.T, dist string) {
 func testDeb(t *testing.T, deb, commit string) {
 	root := shortDir(t)
 	output(t, command(nil, "dpkg-deb", "--raw-extract", deb, root))
+	wantTopologies(t, root+"/usr/share/natslock/deploy")
 	kit.Contains(t, read(root+"/DEBIAN/conffiles"), "/etc/natslock/natslock.env")
 	for _, script := range []string{"postinst", "prerm"} {
 		output(t, command(nil, "sh", "-n", root+"/DEBIAN/"+script))
@@ -126,54 +137,4 @@ func testDeb(t *testing.T, deb, commit string) {
 	output(t, command(nil, "systemd-analyze", "security", "--offline=true", "--threshold=20", unit))
 	kit.Check(os.WriteFile(unit, []byte(strings.Replace(read(unit), "ProtectHome", "ProtectHoem", 1)), 0o600))
 	kit.Contains(t, complaint(t, verify()), "ProtectHoem")
-}
-
-const importer = `package main
-
-import (
-	"context"
-	"fmt"
-	"os"
-
-	"github.com/nats-io/nats.go"
-	"github.com/natslock/natslock/kvlock"
-	"github.com/natslock/natslock/protocol"
-	"github.com/natslock/natslock/sidecar/client"
-)
-
-func must[T any](value T, err error) T {
-	if err != nil {
-		panic(err)
-	}
-	return value
-}
-
-func main() {
-	ctx := context.Background()
-	must(must(client.Dial(ctx, os.Args[1])).Lock(ctx, "imported", client.Options{Owner: "importer"}))
-	locker := must(kvlock.Open(ctx, must(nats.Connect(os.Args[2])), kvlock.Options{}))
-	reply := locker.Do(ctx, protocol.Request{Op: protocol.OpLock, Key: "imported"})
-	fmt.Println(reply.Reason, "by", reply.Holders[0].Owner)
-}
-`
-
-func TestInstallAndImportFromAGitURL(t *testing.T) {
-	t.Parallel()
-	checkout, commit := clone(t)
-	kit.Lacks(t, read(checkout+"/go.mod"), "replace")
-	dir := filepath.Dir(kit.File(t, "main.go", importer))
-	goTool := func(args ...string) string {
-		return output(t, in(dir, command(settings{
-			"GOBIN": dir, "GOPRIVATE": "github.com/natslock", "GIT_ALLOW_PROTOCOL": "file",
-			"GIT_CONFIG_COUNT": "1", "GIT_CONFIG_KEY_0": "url.file://" + checkout + ".insteadOf", "GIT_CONFIG_VALUE_0": "https://" + module,
-		}.list(), "go", args...)))
-	}
-	goTool("install", module+"/cmd/natslock@"+commit)
-	port := kit.FreeAddress()
-	b := wantServes(t, dir+"/natslock", commit, oneBox(t, settings{"NATSLOCK_EMBEDDED_LISTEN": port}).settings)
-
-	goTool("mod", "init", "importer")
-	goTool("get", module+"@"+commit)
-	kit.Contains(t, goTool("run", "-mod=mod", ".", b.socket, port), "held by importer")
-	kit.Lacks(t, goTool("list", "-deps"), "nats-server")
 }

@@ -5,7 +5,6 @@ package deploytest
 import (
 	"encoding/json"
 	"net"
-	"net/http"
 	"os"
 	"os/exec"
 	"strings"
@@ -123,36 +122,4 @@ func TestSocketAndDataAreClosedToOtherUsers(t *testing.T) {
 	output(t, as(member, service, status()))
 	kit.Contains(t, complaint(t, as(stranger, stranger, status())), "may not connect")
 	kit.Contains(t, complaint(t, as(member, service, command([]string{"LC_ALL=C"}, "ls", root+"/lib/natslock"))), "Permission denied")
-}
-
-func TestRestoredBackupIsRefusedUntilTheBucketIsNew(t *testing.T) {
-	t.Parallel()
-	store := oneBox(t, settings{"NATSLOCK_EMBEDDED_LISTEN": kit.FreeAddress()}).start()
-	b := oneBox(t, settings{"NATSLOCK_EMBEDDED": "false", "NATSLOCK_NATS_URL": store.settings["NATSLOCK_EMBEDDED_LISTEN"]}).start()
-	data, backup := store.settings["NATSLOCK_DATA_DIR"], t.TempDir()+"/backup"
-	store.stop()
-	kit.Check(os.CopyFS(backup, os.DirFS(data)))
-	store.start()
-	var last kit.Reply
-	for key := range strings.SplitSeq("abcdefghijklmnopqrstuvwxyz", "") {
-		last = b.insist(kit.Lock(key, "l")).Is("success")
-	}
-
-	store.stop()
-	kit.Check(os.RemoveAll(data))
-	kit.Check(os.CopyFS(data, os.DirFS(backup)))
-	store.start()
-	kit.AwaitReadyz(t, b.http, http.StatusServiceUnavailable)
-	b.awaitLog("restart")
-	if reply := b.ask(kit.Lock(last.Key, "rival")); reply.Error == nil {
-		t.Fatalf("after a rollback: %s", reply.Raw)
-	}
-
-	b.stop()
-	store.stop()
-	kit.Check(os.RemoveAll(data))
-	store.start()
-	if next := b.start().ask(kit.Lock(last.Key, "new")).Is("success"); next.Token <= last.Token {
-		t.Errorf("the token %d follows %d", next.Token, last.Token)
-	}
 }

@@ -51,14 +51,15 @@ func TestThreeBoxesStartInAnyOrderAndOutliveEachOne(t *testing.T) {
 
 func TestThreeBoxesLoseNoLockInARollingRestartOrWithADisk(t *testing.T) {
 	t.Parallel()
-	boxes := threeBoxes(t)
+	boxes, pki := threeBoxes(t), kit.NewCertificates(t)
 	for _, b := range boxes {
-		b.launch()
+		b.settings = b.settings.with(settings{"NATSLOCK_EMBEDDED_LISTEN": kit.FreeAddress(), "NATSLOCK_NATS_TOKEN": password("doctor")})
+		b.encrypt(pki).launch()
 	}
 	work := startWork(t, boxes[0].ready(), boxes[1].ready(), boxes[2].ready())
 	for _, b := range boxes {
 		b.stop()
-		b.start()
+		b.start().awaitReplicas()
 		work.goesOn()
 	}
 	work.finish()
@@ -67,6 +68,20 @@ func TestThreeBoxesLoseNoLockInARollingRestartOrWithADisk(t *testing.T) {
 	boxes[1].signal(syscall.SIGKILL)
 	kit.Check(os.RemoveAll(boxes[1].settings["NATSLOCK_DATA_DIR"]))
 	kit.WantHeld(t, boxes[1].start().socket, grant)
+	boxes[1].awaitReplicas()
+	boxes[0].signal(syscall.SIGKILL)
+	kit.WantHeld(t, boxes[1].socket, grant)
+}
+
+func TestStoreDoesNotPassBetweenOneBoxAndThree(t *testing.T) {
+	t.Parallel()
+	boxes, alone := threeBoxes(t), oneBox(t, nil).start()
+	alone.stop()
+	boxes[0].launch().stop()
+	const data = "NATSLOCK_DATA_DIR"
+	alone.settings[data], boxes[0].settings[data] = boxes[0].settings[data], alone.settings[data]
+	alone.refuses(exitUnavailable, "a copy of a cluster's locks")
+	boxes[0].refuses(exitUnavailable, "ran alone")
 }
 
 func TestSidecarsOnAClusterLoseNoLockInARollingRestart(t *testing.T) {
@@ -94,12 +109,12 @@ type site struct {
 	nc         *nats.Conn
 }
 
-func startSite(t *testing.T, name, hub string) site {
+func startSite(t *testing.T, name, hub string, pki kit.Certificates) site {
 	root, port, uplink := shortDir(t), kit.FreeAddress(), natstest.StartLink(t, hub)
 	own := newBox(t, installed(t, root, "hub-and-sites/site/natslock.env", settings{
 		"SITE": name, "NATSLOCK_EMBEDDED_LISTEN": port, "NATSLOCK_NATS_PASSWORD": password(name),
-		"HUB_URL": "nats://site:" + password("leaf") + "@" + uplink.Addr(),
-	}).with(settings{"NATSLOCK_NAME": name})).start()
+		"HUB_URL": "tls://site:" + password("leaf") + "@" + uplink.Addr(),
+	}).with(settings{"NATSLOCK_NAME": name})).encrypt(pki).start()
 	toHub := newBox(t, installed(t, root, "hub-and-sites/site/natslock-hub.env", settings{
 		"NATSLOCK_NATS_URL": "nats://" + port, "NATSLOCK_NATS_PASSWORD": password(name),
 	})).launch()
@@ -108,12 +123,12 @@ func startSite(t *testing.T, name, hub string) site {
 
 func TestHubAndSitesThroughACutUplink(t *testing.T) {
 	t.Parallel()
-	leaves := kit.FreeAddress()
+	leaves, pki := kit.FreeAddress(), kit.NewCertificates(t)
 	hub := newBox(t, installed(t, shortDir(t), "hub-and-sites/hub/natslock.env", settings{"LEAF_LISTEN": leaves, "LEAF_PASSWORD": password("leaf")}))
-	east := startSite(t, "east", leaves) // before its hub
+	east := startSite(t, "east", leaves, pki) // before its hub
 	east.toHub.ask(kit.Lock("early", "l")).Is("unavailable")
-	hub.start()
-	west := startSite(t, "west", leaves)
+	hub.encrypt(pki).start()
+	west := startSite(t, "west", leaves, pki)
 
 	// One key is three locks: the hub's, and each site's.
 	shared := east.toHub.ready().ask(kit.Lock("a", "shared")).Is("success")

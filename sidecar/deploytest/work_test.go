@@ -21,13 +21,14 @@ type work struct {
 	turns   []*atomic.Int64
 	token   atomic.Uint64
 	busy    atomic.Bool
+	pace    <-chan time.Time // keeps the workers from taking all of the processors
 	stop    context.CancelFunc
 	workers sync.WaitGroup
 }
 
 func startWork(t *testing.T, boxes ...*box) *work {
 	ctx, stop := context.WithCancel(t.Context())
-	w := &work{t: t, stop: stop}
+	w := &work{t: t, stop: stop, pace: time.Tick(20 * time.Millisecond)}
 	for _, b := range boxes {
 		c, turns := kit.Must(client.Dial(ctx, b.socket)), new(atomic.Int64)
 		t.Cleanup(func() { w.workers.Wait(); c.Close() })
@@ -43,7 +44,6 @@ func startWork(t *testing.T, boxes ...*box) *work {
 }
 
 func (w *work) takeTurn(ctx context.Context, c *client.Client) bool {
-	const turn = 20 * time.Millisecond
 	lock, err := c.Lock(ctx, "turns", client.Options{})
 	if err != nil {
 		if ctx.Err() == nil {
@@ -54,7 +54,7 @@ func (w *work) takeTurn(ctx context.Context, c *client.Client) bool {
 	if before := w.token.Swap(lock.Token()); w.busy.Swap(true) || before >= lock.Token() {
 		w.t.Errorf("the holder of token %d overlaps, or does not follow, that of %d", lock.Token(), before)
 	}
-	time.Sleep(turn)
+	<-w.pace
 	w.busy.Store(false)
 	_ = lock.Unlock(ctx) // an unlock that meets a failover ends with the lease
 	return true

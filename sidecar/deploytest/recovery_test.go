@@ -1,0 +1,83 @@
+//go:build ci && linux
+
+package deploytest
+
+import (
+	"fmt"
+	"net/http"
+	"os"
+	"strings"
+	"syscall"
+	"testing"
+
+	kit "github.com/natslock/natslock/sidecar/internal/testkit"
+)
+
+func TestRestoredBackupIsRefusedUntilTheBucketIsNew(t *testing.T) {
+	t.Parallel()
+	store := oneBox(t, settings{"NATSLOCK_EMBEDDED_LISTEN": kit.FreeAddress()}).start()
+	b := oneBox(t, settings{"NATSLOCK_EMBEDDED": "false", "NATSLOCK_NATS_URL": store.settings["NATSLOCK_EMBEDDED_LISTEN"]}).start()
+	data, backup := store.settings["NATSLOCK_DATA_DIR"], t.TempDir()+"/backup"
+	store.stop()
+	kit.Check(os.CopyFS(backup, os.DirFS(data)))
+	store.start()
+	var last kit.Reply
+	for key := range strings.SplitSeq("abcdefghijklmnopqrstuvwxyz", "") {
+		last = b.insist(kit.Lock(key, "l")).Is("success")
+	}
+
+	store.stop()
+	kit.Check(os.RemoveAll(data))
+	kit.Check(os.CopyFS(data, os.DirFS(backup)))
+	store.start()
+	kit.AwaitReadyz(t, b.http, http.StatusServiceUnavailable)
+	b.awaitLog("restart")
+	if reply := b.ask(kit.Lock(last.Key, "rival")); reply.Error == nil {
+		t.Fatalf("after a rollback: %s", reply.Raw)
+	}
+
+	b.stop()
+	store.stop()
+	kit.Check(os.RemoveAll(data))
+	store.start()
+	if next := b.start().ask(kit.Lock(last.Key, "new")).Is("success"); next.Token <= last.Token {
+		t.Errorf("the token %d follows %d", next.Token, last.Token)
+	}
+}
+
+// smallDisk is a file system in a mount namespace of its own, so it goes when the test does.
+func smallDisk(t *testing.T, size int) string {
+	if os.Geteuid() != 0 {
+		t.Skip("a mount needs root")
+	}
+	dir := t.TempDir()
+	holder := command(nil, "sh", "-c", fmt.Sprintf(`mount -t tmpfs -o size=%d disk "$0" && echo mounted && exec tail -f /dev/null`, size), dir)
+	holder.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
+	spawn(t, holder).awaitLog("mounted")
+	return fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, dir)
+}
+
+func TestFullDiskLosesNoLockAndSaysWhatToDo(t *testing.T) {
+	t.Parallel()
+	const size = 16 << 20
+	disk := smallDisk(t, size)
+	b := oneBox(t, settings{"NATSLOCK_DATA_DIR": disk + "/data"}).start()
+	grants := []kit.Reply{b.ask(kit.Lock("before", "l")).Is("success")}
+	kit.Fails(t, os.WriteFile(disk+"/ballast", make([]byte, size), 0o600), syscall.ENOSPC.Error())
+	for { // until the last block of the store's file is full too
+		reply := b.ask(kit.Lock(fmt.Sprint(len(grants)), "l"))
+		if reply.Kind() == "unavailable" {
+			break
+		}
+		grants = append(grants, reply.Is("success"))
+	}
+	kit.AwaitReadyz(t, b.http, http.StatusServiceUnavailable)
+	b.awaitLog("free some space, then restart")
+
+	kit.Check(os.Remove(disk + "/ballast"))
+	b.stop()
+	b.start()
+	for _, grant := range grants {
+		kit.WantHeld(t, b.socket, grant)
+	}
+}
