@@ -8,6 +8,7 @@ import (
 
 	"github.com/spf13/cobra"
 
+	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/sidecar"
 )
 
@@ -29,11 +30,14 @@ Its settings are environment variables; docs/settings.md has them all.
   NATSLOCK_NATS_URL=nats://a:4222,nats://b:4222,nats://c:4222 natslock serve`,
 		Args: cobra.NoArgs,
 		RunE: func(cmd *cobra.Command, _ []string) error {
-			err := serve(cmd)
-			if errors.Is(err, sidecar.ErrSettings) {
+			switch err := serve(cmd); {
+			case errors.Is(err, sidecar.ErrSettings):
 				return usage("%v", err)
+			case errors.Is(err, kvlock.ErrUnusable):
+				return &failure{exitUnavailable, err.Error(), "NATSLOCK_NATS_URL, NATSLOCK_BUCKET and NATSLOCK_REPLICAS choose the store."}
+			default:
+				return err
 			}
-			return err
 		},
 	}
 }

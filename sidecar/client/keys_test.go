@@ -94,6 +94,9 @@ func TestAllAreGivenBackIfOneCannotBeHad(t *testing.T) {
 		_, err = outcome()
 		givenBack(err, context.Canceled)
 
+		_, err = c.LockAll(r.ctx, keys, client.Options{MinHold: time.Hour})
+		givenBack(err, client.ErrHeld)
+
 		_, err = c.LockAll(r.ctx, []string{"a", "b\n"}, client.Options{MinHold: time.Hour})
 		givenBack(err, client.ErrInvalid)
 	})

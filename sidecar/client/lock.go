@@ -3,8 +3,6 @@ package client
 import (
 	"context"
 	"errors"
-	"slices"
-	"strings"
 	"sync"
 	"time"
 
@@ -42,22 +40,6 @@ func (c *Client) LockAll(ctx context.Context, keys []string, opts Options) (*Loc
 	return l, nil
 }
 
-func sortedRequests(ctx context.Context, keys []string, opts Options) ([]protocol.Request, error) {
-	if len(keys) == 0 {
-		return nil, invalid("key", "at least one key is required")
-	}
-	requests := make([]protocol.Request, len(keys))
-	for i, key := range keys {
-		var err error
-		if requests[i], err = opts.request(ctx, key); err != nil {
-			return nil, err
-		}
-		requests[i].Lease = requests[0].Lease
-	}
-	slices.SortFunc(requests, func(a, b protocol.Request) int { return strings.Compare(a.Key, b.Key) })
-	return slices.CompactFunc(requests, func(a, b protocol.Request) bool { return a.Key == b.Key }), nil
-}
-
 func (c *Client) newLock(ctx context.Context) *Lock {
 	l := &Lock{client: c}
 	l.ctx, l.end = context.WithCancelCause(c.life)
@@ -76,44 +58,6 @@ func (c withValues) Value(key any) any {
 		return value
 	}
 	return c.values.Value(key)
-}
-
-func (l *Lock) takeAllOrNone(ctx context.Context, requests []protocol.Request, opts Options) error {
-	err := l.takeAll(ctx, requests, opts)
-	if err != nil {
-		ctx, cancel := detached(ctx)
-		defer cancel()
-		_ = l.Unlock(ctx)
-	}
-	return err
-}
-
-func (l *Lock) takeAll(ctx context.Context, requests []protocol.Request, opts Options) error {
-	ctx, cancel := context.WithCancel(ctx)
-	defer cancel()
-	defer context.AfterFunc(l.ctx, cancel)()
-	queueUntil := now().add(requests[0].Wait.Duration())
-	for _, req := range requests {
-		req.Wait = min(req.Wait, millisUp(max(queueUntil.left(), 0)))
-		req.Events = req.Events || l.client.onSocket()
-		if err := l.take(ctx, req, opts); err != nil {
-			if lost := l.Err(); lost != nil {
-				return lost
-			}
-			return err
-		}
-	}
-	return l.Err()
-}
-
-func (l *Lock) take(ctx context.Context, req protocol.Request, opts Options) error {
-	grant, events, err := l.client.acquire(ctx, req, opts)
-	if err != nil {
-		return err
-	}
-	k := newKeeper(l, grant, events, opts)
-	l.keepers = append(l.keepers, k)
-	return k.start(ctx)
 }
 
 // Context ends a margin before any of the leases does, or as soon as a key is known to be lost.

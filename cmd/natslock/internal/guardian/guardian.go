@@ -33,7 +33,7 @@ type Guardian struct {
 	FrontPID int
 
 	link    link[report, order]
-	signals chan os.Signal // those that reach this process itself, while it is still in the job
+	signals chan os.Signal // those that reach this process itself
 }
 
 // Attach returns nil unless [Delegate] started this process.

@@ -70,6 +70,7 @@ type running struct {
 	command *os.Process
 	ended   chan syscall.WaitStatus // holds the command's status once it has ended
 
+	direct     directSignals
 	askedToEnd bool
 	frontDied  bool
 }
@@ -117,7 +118,14 @@ func (r *running) supervise() (byItself bool) {
 			if r.frontDied = !alive; r.frontDied {
 				return false
 			}
+			r.direct.noteOrder(o.Signal)
 			r.obey(o)
+		case caught := <-r.signals:
+			r.direct.hold(caught.(syscall.Signal))
+		case <-r.direct.due:
+			for _, s := range r.direct.release() {
+				r.obey(order{Signal: s})
+			}
 		case status := <-r.ended:
 			r.ended <- status
 			r.hearOutFront()
