@@ -78,6 +78,7 @@ func (d *Driver) Submit(now clock.Instant, session *Session, request protocol.Re
 	session.open[r] = struct{}{}
 	session.unstarted++
 	d.base.expect(request.Op)
+	d.link.listens = d.link.listens || request.Events && session.connected // a loss may come before the grant's own ack
 	return r
 }
 
@@ -123,7 +124,7 @@ func (d *Driver) Step(now clock.Instant, mayStart bool) Output {
 		d.wakeBy(d.open[0].wake)
 	}
 	d.out.Idle = d.link.pending == nil && !d.busy()
-	d.out.Listen = d.link.contested || d.link.writes >= listenAfterWrites || d.followed()
+	d.out.Listen = d.link.listens || d.link.writes >= listenAfterWrites || d.followed()
 	out := d.out
 	d.out = Output{}
 	return out

@@ -41,7 +41,7 @@ type link struct {
 	lastErr error
 
 	writes    int
-	contested bool
+	listens   bool   // the key is contested, or somebody wants to hear of a loss
 	refusedAt uint64 // one more than the revision that the last write expected, if it was refused
 }
 
@@ -118,7 +118,7 @@ func (d *Driver) acked(io *pending, revision uint64) {
 }
 
 func (d *Driver) refused() {
-	d.link.contested, d.base.outdated = true, true
+	d.link.listens, d.base.outdated = true, true
 	if again := d.link.refusedAt == d.base.revision+1; again { // so the read in between showed nothing new
 		d.pause(backoffAfterRefusal)
 	} else {

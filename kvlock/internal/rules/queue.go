@@ -12,7 +12,7 @@ const (
 	// MaxListed is how many of one sidecar's waiters a record lists, so that a write costs the same however many wait.
 	MaxListed = 8
 	// maxListingQueues is how many sidecars list waiters at all, which keeps the largest record under 1 MiB.
-	maxListingQueues = 8
+	maxListingQueues = 6
 
 	// passWindow lets a waiter pass another sidecar's that is only this much older, which saves most hand-overs between sidecars.
 	passWindow = 40 * time.Millisecond
