@@ -48,8 +48,8 @@ func (b *Bucket) Do(now time.Duration, key string, io driver.IO) driver.Result {
 	return driver.Result{Revision: b.put(key, io.Value, now+io.TTL.Truncate(time.Second)+b.Lateness())}
 }
 
-// doCutOff is Do for a leader that is cut off: stale reads, stale refusals, and never an acknowledgement.
-func (b *Bucket) doCutOff(now moment, key string, io driver.IO) driver.Result {
+// DoCutOff is Do for a leader that is cut off: stale reads, stale refusals, and never an acknowledgement.
+func (b *Bucket) DoCutOff(now moment, key string, io driver.IO) driver.Result {
 	if io.Value != nil && io.Expect == b.at(now, key).revision {
 		return driver.Result{Outcome: driver.Unknown}
 	}

@@ -8,8 +8,7 @@ import (
 )
 
 const (
-	orderWindow = 50 * ms
-	deadStall   = 3 * time.Second
+	deadStall = 3 * time.Second
 	// starved is how long a request that waits for no lock may take on a healthy store, beside its round trips.
 	starved = 500 * ms
 )
@@ -39,39 +38,6 @@ func (h *history) checkAnswers() error {
 		}
 	}
 	return nil
-}
-
-// checkOrder is promise 4: a grant fits beside the holders and all that surely queued before it and still wait.
-func (h *history) checkOrder() error {
-	for i, g := range h.grants {
-		c := g.calls[0]
-		if !c.first() {
-			continue
-		}
-		together := append(h.beside(i, (*grant).takenUntil), &g.job.terms)
-		for _, waiter := range h.locks {
-			waits := waiter.queues() && waiter.alone() && waiter.ended > g.told && (!waiter.succeeded() || waiter.reply.Token > g.token)
-			if waits && h.ahead(waiter, c) {
-				if together = append(together, &waiter.job.terms); !together.fits() {
-					return broken("order", "%v passed %v", c, waiter)
-				}
-			}
-		}
-	}
-	return nil
-}
-
-// ahead reports whether the promise of order holds between a waiter and a request that was granted.
-func (h *history) ahead(waiter, granted *call) bool {
-	arrived := granted.job.calls[0].sent
-	if !granted.queues() {
-		arrived = granted.grantedAfter()
-	}
-	whole := span{waiter.sent, granted.ended}
-	if arrived < waiter.sent+h.grown(orderWindow, 4) || waiter.conn.sidecar.leaving <= granted.ended {
-		return false
-	}
-	return h.calm(whole) || h.calm(span{waiter.sent, arrived + h.prompt()}) && h.calm(whole, failover)
 }
 
 // checkHandOver is promise 3, for every way in which room is made: a waiter that has room does not wait on.

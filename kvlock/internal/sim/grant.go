@@ -49,7 +49,7 @@ func (h *history) noteGrant(c *call) {
 // waited_ms is by the sidecar's clock, which may run a little fast.
 func (c *call) promised() moment {
 	waited := c.reply.Waited.Duration()
-	return c.sent + waited - waited*c.conn.sidecar.drift.Abs()/million + c.reply.Remaining.Duration()
+	return c.sent + waited - parts(waited, c.conn.sidecar.drift).Abs() + c.reply.Remaining.Duration()
 }
 
 // first reports whether the call was answered with a grant of its own making.

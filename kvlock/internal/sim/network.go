@@ -70,7 +70,7 @@ func (x *exchange) landLate() {
 }
 
 func (x *exchange) askCutOffLeader(frozen *Bucket) {
-	result, current := frozen.doCutOff(x.now, x.key, x.io), x.bucket.at(x.now, x.key).revision
+	result, current := frozen.DoCutOff(x.now, x.key, x.io), x.bucket.at(x.now, x.key).revision
 	switch {
 	case result.Outcome == driver.Unknown:
 		x.lose()
@@ -149,7 +149,7 @@ func (w *world) yield(from *sidecar, key string, yield driver.Yield) {
 }
 
 func (w *world) publish(to *sidecar, key string, wait time.Duration, deliver func(*driver.Driver)) {
-	if k := to.keys[key]; k != nil && k.listens && w.reaches(to) && w.strikes(lostHints, to) == nil {
+	if to.listens(key) && w.reaches(to) && w.strikes(lostHints, to) == nil {
 		w.after(wait+w.delay(to), func() { to.hear(key, deliver) })
 	}
 }

@@ -23,12 +23,13 @@ const (
 
 // shape is what a seed fixes for a whole run. Each run leaves some things out, so that the others meet more often.
 type shape struct {
-	load    load
-	keys    []string
-	latency []time.Duration // the most from each host to the store, one way
-	offsets [3]time.Duration
-	skew    time.Duration // between the servers' clocks
-	room    int           // for I/O at once, on each sidecar
+	load     load
+	keys     []string
+	latency  []time.Duration // the most from each host to the store, one way
+	offsets  [3]time.Duration
+	skew     time.Duration // between the servers' clocks
+	room     int           // for I/O at once, on each sidecar
+	keepIdle time.Duration // a busy sidecar drops an idle driver at once
 
 	bursts  int
 	burst   time.Duration
@@ -41,7 +42,8 @@ type shape struct {
 
 func drawShape(d dice, seed uint64) shape {
 	s := shape{
-		load: mixed, keys: []string{"k"}, room: million, skew: pick(d, 0, 0, 5*ms, clock.Margin),
+		load: mixed, keys: []string{"k"}, room: million, keepIdle: pick(d, 0, keepIdleFor, keepIdleFor),
+		skew:   pick(d, 0, 0, 5*ms, clock.Margin),
 		bursts: pick(d, 1, 2, 3), burst: pick(d, 100*ms, 500*ms, 2*time.Second, 6*time.Second), clients: 3 + d.IntN(10),
 		shared: pick(d, 0, 0, 30, 80), slots: pick(d, 0, 0, 30, 100), minHold: pick(d, 0, 0, 30), bind: pick(d, 0, 30, 70),
 		queue: pick(d, 20, 60, 100), meddle: pick(d, 0, 20, 50), busyKey: pick(d, 0, 3),
@@ -60,6 +62,9 @@ func drawShape(d dice, seed uint64) shape {
 		if d.percent(30) {
 			s.kinds = append(s.kinds, s.kinds...)
 		}
+	}
+	if d.percent(2) { // more than may list their waiters
+		s.latency, s.bursts, s.clients, s.queue = slices.Repeat(s.latency[:2], 5), 1, 20, 100
 	}
 	s.setLoad(seed)
 	return s

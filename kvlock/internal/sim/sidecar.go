@@ -30,9 +30,10 @@ type sidecar struct {
 	node *driver.Node
 
 	host     int
-	drift    time.Duration // of its clock, in parts per million
+	drift    int64 // of its clock, in parts per million
 	reading  clock.Instant
 	room     int // how much more I/O may start
+	keepIdle time.Duration
 	keys     map[string]*slot
 	sessions []*conn
 
@@ -51,14 +52,19 @@ type slot struct {
 
 func newSidecar(t *timeline, net network, id string) *sidecar {
 	return &sidecar{
-		time: t, net: net, node: &driver.Node{ID: id, Name: id}, room: million, keys: map[string]*slot{}, leaving: never, died: never,
+		time: t, net: net, node: &driver.Node{ID: id, Name: id}, room: million, keepIdle: keepIdleFor,
+		keys: map[string]*slot{}, leaving: never, died: never,
 	}
 }
 
 // clock differs from true time in its origin and its rate. No two readings are the same, as work takes time.
 func (s *sidecar) clock() clock.Instant {
-	s.reading = max(s.reading+1, clock.Instant(time.Duration(s.host+1)*time.Hour+s.time.now+s.time.now*s.drift/million))
+	s.reading = max(s.reading+1, clock.Instant(time.Duration(s.host+1)*time.Hour+s.time.now+parts(s.time.now, s.drift)))
 	return s.reading
+}
+
+func parts(d time.Duration, perMillion int64) time.Duration {
+	return time.Duration(int64(d) * perMillion / million)
 }
 
 // do runs what has reached the sidecar, as soon as the sidecar runs.
@@ -110,10 +116,10 @@ func (s *sidecar) step(k *slot) {
 	case out.Wake <= now:
 		panic(fmt.Sprintf("%s spins: it asks to be woken %v ago", s.node.ID, now.Sub(out.Wake)))
 	case out.Idle:
-		s.unlessStepped(k, keepIdleFor, func() { delete(s.keys, k.Key) })
+		s.unlessStepped(k, s.keepIdle, func() { delete(s.keys, k.Key) })
 	case out.Wake != clock.Never:
 		wait := out.Wake.Sub(now)
-		s.unlessStepped(k, wait-wait*s.drift/(million+s.drift)+2, func() { s.step(k) })
+		s.unlessStepped(k, wait-time.Duration(int64(wait)*s.drift/(million+s.drift))+2, func() { s.step(k) })
 	}
 }
 
@@ -170,10 +176,13 @@ func (s *sidecar) each(call func(*driver.Driver)) {
 	}
 }
 
+// listens reports whether what is published about a key now will be sent to the sidecar.
+func (s *sidecar) listens(key string) bool { return s.keys[key] != nil && s.keys[key].listens }
+
 // hear passes a hint or a request to yield to the key's driver, if that listens.
 func (s *sidecar) hear(key string, call func(*driver.Driver)) {
 	s.do(func() {
-		if k := s.keys[key]; k != nil && k.listens {
+		if k := s.keys[key]; s.listens(key) {
 			call(k.Driver)
 			s.step(k)
 		}

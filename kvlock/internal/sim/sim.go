@@ -113,7 +113,8 @@ func (w *world) later(wait time.Duration, run func()) {
 func (w *world) boot(host int) {
 	w.runs++
 	s := newSidecar(&w.timeline, w, fmt.Sprintf("%c%d", 'a'+host, w.runs))
-	s.host, s.drift, s.room = host, pick(w.dice, 0, 0, -maxDrift, maxDrift, w.between(-maxDrift, maxDrift)), w.room
+	s.host, s.drift, s.room = host, pick(w.dice, 0, 0, -maxDrift, maxDrift, w.Int64N(2*maxDrift+1)-maxDrift), w.room
+	s.keepIdle = w.keepIdle
 	s.connect(false)
 	w.sidecars[host] = s
 	w.ping(s)

@@ -97,7 +97,7 @@ func (s *stage) start(from *sidecar, key string, io driver.IO, done func(driver.
 
 func (s *stage) land(a *actor, h *heldIO) driver.Result {
 	if a.frozen != nil {
-		return a.frozen.doCutOff(s.now, h.key, h.io)
+		return a.frozen.DoCutOff(s.now, h.key, h.io)
 	}
 	return s.bucket.Do(s.now, h.key, h.io)
 }
@@ -108,7 +108,7 @@ func (s *stage) yield(from *sidecar, key string, yield driver.Yield) {
 
 func (s *stage) publish(key string, wait time.Duration, deliver func(*actor, *driver.Driver)) {
 	for _, a := range s.actors {
-		if !a.deaf && !a.holding && a.frozen == nil {
+		if a.listens(key) && !a.deaf && !a.holding && a.frozen == nil {
 			s.after(wait+a.latency, func() { a.hear(key, func(d *driver.Driver) { deliver(a, d) }) })
 		}
 	}

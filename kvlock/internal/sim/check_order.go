@@ -1,0 +1,47 @@
+package sim
+
+import "slices"
+
+const orderWindow = 50 * ms
+
+// checkOrder is promise 4: a grant fits beside the holders and all that surely queued before it and still wait.
+func (h *history) checkOrder() error {
+	for i, g := range h.grants {
+		c := g.calls[0]
+		if !c.first() {
+			continue
+		}
+		together := append(h.beside(i, (*grant).takenUntil), &g.job.terms)
+		for _, waiter := range h.locks {
+			waits := waiter.queues() && waiter.alone() && waiter.ended > g.told && (!waiter.succeeded() || waiter.reply.Token > g.token)
+			if waits && h.ahead(waiter, c) {
+				if together = append(together, &waiter.job.terms); !together.fits() {
+					return broken("order", "%v passed %v", c, waiter)
+				}
+			}
+		}
+	}
+	return nil
+}
+
+// ahead reports whether the promise of order holds between a waiter and a request that was granted.
+func (h *history) ahead(waiter, granted *call) bool {
+	arrived := granted.job.calls[0].sent
+	if waiter.conn.sidecar == granted.conn.sidecar && granted.alone() && arrived > waiter.sent+orderWindow && !waiter.pipelined() {
+		return true // whatever the faults
+	}
+	if !granted.queues() {
+		arrived = granted.grantedAfter()
+	}
+	whole := span{waiter.sent, granted.ended}
+	if arrived < waiter.sent+h.grown(orderWindow, 4) || waiter.conn.sidecar.leaving <= granted.ended {
+		return false
+	}
+	return h.calm(whole) || h.calm(span{waiter.sent, arrived + h.prompt()}) && h.calm(whole, failover)
+}
+
+// pipelined reports whether an earlier request of its connection was open, so that the call may not have been queued at once.
+func (c *call) pipelined() bool {
+	earlier := c.conn.calls[:slices.Index(c.conn.calls, c)]
+	return c.conn.socket && slices.ContainsFunc(earlier, func(other *call) bool { return other.ended >= c.sent })
+}
