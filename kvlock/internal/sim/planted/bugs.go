@@ -1,0 +1,56 @@
+package main
+
+// bug replaces some text in a file under kvlock/internal.
+type bug struct{ name, file, right, wrong string }
+
+var bugs = []bug{
+	{"writes have no revision check", "sim/bucket.go",
+		"case io.Expect != stored.revision:", "case false:"},
+	{"a lease expires early, by the clock margin", "rules/record.go",
+		"return h.takenUntil().Add(clock.Margin)", "return h.takenUntil()"},
+	{"the record's TTL ignores its holders", "rules/record.go",
+		"last = max(last, r.Holders[i].takenUntil())", "_ = i"},
+	{"a renewal shortens a lease", "rules/holding.go",
+		"max(h.EndsAt, d.Now.Late.Add(h.TTL.Duration()))", "d.Now.Late.Add(h.TTL.Duration())"},
+	{"the grants of one write share a token", "rules/grant.go",
+		".Place = d.grants", ".Place = 0"},
+
+	{"a reader is let in beside a writer", "rules/grant.go",
+		"room = min(room, c.room)", "room = min(room, max(c.room, 2))"},
+	{"a semaphore has one slot too many", "rules/grant.go",
+		"room = claim.Slots", "room = claim.Slots + 1"},
+	{"an unlock cuts the minimum hold short", "rules/holding.go",
+		"d.end(h, protocol.EndedReleased,", "h.HoldUntil = 0\nd.end(h, protocol.EndedReleased,"},
+
+	{"an unknown write is taken as refused", "driver/link.go",
+		"d.node.Answered(io.sent, now)", "if io.plan != nil && result.Outcome == Unknown {\nresult.Outcome = Refused\n}"},
+	{"a grant that nobody was told of is kept", "driver/chores.go",
+		"p.draft.GiveBack(stamp)", "_ = stamp"},
+	{"a grant is given back after another sidecar repeated it", "rules/grant.go",
+		"h.Stamp = \"\"\n", "\n"},
+	{"a close unlocks what is bound to another connection", "rules/holding.go",
+		"h.Binding == binding", "h.Binding != \"\""},
+	{"a removal is tried again on the next holder", "driver/changes.go",
+		"selector.Tokens = r.removal.tokens", "selector.Tokens = nil"},
+	{"not_held trusts a read that may be stale", "driver/changes.go",
+		"p.write = true", "defer func() { p.write = p.write || p.verdicts[len(p.verdicts)-1].kind != refused }()"},
+	{"a lock is refused from memory", "driver/verdict.go",
+		"if !d.freshSince(since) {", "if since < 0 {"},
+	{"an unlock does not reach a waiter on another sidecar", "driver/changes.go",
+		"p.draft.Cancel(r.lease, r.stamp())", ""},
+	{"a stray write that expects no record can land", "driver/chores.go",
+		"p.draft.KeepOutStrayWrite()", ""},
+	{"lost waits for the write in flight", "driver/driver.go",
+		"d.tendHolds()", "if d.link.pending == nil {\nd.tendHolds()\n}"},
+
+	{"a waiter passes those that came long before", "rules/queue.go",
+		"passWindow = 40 *", "passWindow = 400 *"},
+	{"nobody wakes when a lease runs out", "driver/driver.go",
+		"d.wakeBy(d.node.Clock.When(d.now, next))", "_ = next"},
+	{"a dead sidecar's waiters stay", "driver/bounds.go",
+		"stallAfter       = 2 *", "stallAfter       = 20 *"},
+	{"waiters lose their places in a failover", "driver/locks.go",
+		"case stalled < stallAnywayAfter && !d.reached(d.node.calmAt()):", ""},
+	{"the nearest sidecar never yields", "driver/link.go",
+		"if d.yielding() {", "if false {"},
+}
