@@ -8,7 +8,6 @@ package sidecar
 import (
 	"cmp"
 	"context"
-	"errors"
 	"fmt"
 	"sync"
 
@@ -179,28 +178,4 @@ func (s *Sidecar) EmbeddedURL() string {
 		return ""
 	}
 	return s.server.URL()
-}
-
-var errStopped = errors.New("the sidecar is stopping")
-
-// Stop answers the open requests and frees the socket, the ports and the data directory. It releases no lock.
-func (s *Sidecar) Stop() {
-	s.stop.Do(func() {
-		s.end(errStopped)
-		s.background.Wait()
-		ifStarted(s.socket, (*socket.Server).StopAccepting)
-		ifStarted(s.service, (*service.Service).StopAccepting)
-		ifStarted(s.locker, (*kvlock.Locker).Close)
-		ifStarted(s.service, (*service.Service).Close)
-		ifStarted(s.socket, (*socket.Server).Close)
-		ifStarted(s.http, (*httpServer).close)
-		ifStarted(s.nc, (*nats.Conn).Close)
-		ifStarted(s.server, (*embedded.Server).Stop)
-	})
-}
-
-func ifStarted[T any](part *T, stop func(*T)) {
-	if part != nil {
-		stop(part)
-	}
 }
