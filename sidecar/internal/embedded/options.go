@@ -14,7 +14,7 @@ import (
 	"github.com/natslock/natslock/sidecar/internal/environ"
 )
 
-// Off, as the address to listen on, opens no client port.
+// Off is the address to listen on that opens no client port.
 const Off = "off"
 
 const (
