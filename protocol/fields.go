@@ -49,10 +49,10 @@ var fields = []field{
 	count("max_attempts", MaxAttempts, func(r *Request) *int { return &r.MaxAttempts }),
 	count("slots", MaxHolders, func(r *Request) *int { return &r.Slots }),
 	count("limit", MaxListLimit, func(r *Request) *int { return &r.Limit }),
-	span("max_duration_ms", MinTTL, MaxTTL, func(r *Request) *Millis { return &r.MaxDuration }),
-	span("ttl_ms", MinTTL, MaxTTL, func(r *Request) *Millis { return &r.TTL }),
-	span("min_hold_ms", 0, MaxTTL, func(r *Request) *Millis { return &r.MinHold }),
-	span("wait_ms", 0, MaxWait, func(r *Request) *Millis { return &r.Wait }),
+	span("max_duration_ms", MinTTL, func(r *Request) *Millis { return &r.MaxDuration }),
+	span("ttl_ms", MinTTL, func(r *Request) *Millis { return &r.TTL }),
+	span("min_hold_ms", 0, func(r *Request) *Millis { return &r.MinHold }),
+	span("wait_ms", 0, func(r *Request) *Millis { return &r.Wait }),
 	attemptDelay(),
 	flag("bind", func(r *Request) *bool { return &r.Bind }),
 	flag("events", func(r *Request) *bool { return &r.Events }),
@@ -97,10 +97,10 @@ func count[T int | uint64](name string, most T, of func(*Request) *T) field {
 	}
 }
 
-func span(name string, least, most time.Duration, of func(*Request) *Millis) field {
-	low, high := MillisOf(least), MillisOf(most)
+func span(name string, least time.Duration, of func(*Request) *Millis) field {
+	low, high := MillisOf(least), MillisOf(maxSpan)
 	return field{
-		name: name, want: fmt.Sprintf("a number of milliseconds from %d to %d (%.0f days)", low, high, most.Hours()/24),
+		name: name, want: fmt.Sprintf("a number of milliseconds from %d to %d (%.0f days)", low, high, maxSpan.Hours()/24),
 		parse: func(r *Request, raw []byte) bool {
 			n, ok := number(raw, float64(low), float64(high))
 			*of(r) = Millis(math.Ceil(n))
@@ -112,7 +112,7 @@ func span(name string, least, most time.Duration, of func(*Request) *Millis) fie
 
 // attemptDelay is the one time for which zero differs from absent.
 func attemptDelay() field {
-	f := span("attempt_delay_ms", 0, MaxWait, func(r *Request) *Millis { return r.AttemptDelay })
+	f := span("attempt_delay_ms", 0, func(r *Request) *Millis { return r.AttemptDelay })
 	return field{
 		name: f.name, want: f.want,
 		parse: func(r *Request, raw []byte) bool {

@@ -22,8 +22,10 @@ const (
 const (
 	MinTTL      = 100 * time.Millisecond
 	MinBoundTTL = time.Second
-	MaxTTL      = 30 * 24 * time.Hour // also of max_duration_ms and min_hold_ms
-	MaxWait     = 30 * 24 * time.Hour // in the queue, or over all attempts
+	MaxTTL      = maxSpan // also of max_duration_ms and min_hold_ms
+	MaxWait     = maxSpan // in the queue, or over all attempts
+
+	maxSpan = 30 * 24 * time.Hour
 
 	// AnswerWithin is the longest a sidecar takes to answer, beyond the request's own [Request.Patience].
 	AnswerWithin = 5 * time.Second

@@ -43,7 +43,9 @@ func testRequestLimit(t *testing.T, limit int, option func(*sidecar.Config)) {
 	s := start(t, option)
 	waiters, other, nc := kit.Dial(t, s.Socket), kit.Dial(t, s.Socket), natstest.Connect(t, s.URL)
 	other.Ask(kit.Lock("a", "holder")).Is("success")
-	waiters.Send(strings.Repeat(`{"op":"lock","key":"a","wait_ms":600000}`+"\n", limit-1))
+	for range limit - 1 {
+		waiters.Send(`{"op":"lock","key":"a","wait_ms":600000}` + "\n")
+	}
 	kit.AwaitMetric(t, s.HTTPAddr(), "natslock_open_requests", limit-1)
 	other.Ask(kit.Status("b")).Is("success")
 

@@ -30,8 +30,8 @@ func TestFortyRunsCountAFileToForty(t *testing.T) {
 	countTo(w, 40, 40, func(int) *process { return spawn(t, w.command(binary, "run", "count", "--", "sh", "-c", addOne)) })
 }
 
+// It is not parallel: its servers run in this process, and must answer within seconds on a small machine.
 func TestFiftyClientsOfThreeSidecarsOnAClusterCountToAThousand(t *testing.T) {
-	t.Parallel()
 	w, cluster := newWorld(t), natstest.StartCluster(t)
 	for i, server := range cluster.Servers {
 		w.serve(strconv.Itoa(i), "NATSLOCK_NATS_URL="+server.URL())

@@ -29,7 +29,7 @@ func openTerminal(t testing.TB, dir string, environment []string) *terminal {
 	check(t, pty.Setsize(tty, &pty.Winsize{Rows: 24, Cols: 120}))
 	term := &terminal{t: t, keyboard: keyboard}
 	shell := exec.Command("sh", "-i")
-	shell.Dir, shell.Env = dir, append(environment, "TERM=xterm", "PS1=$ ")
+	shell.Dir, shell.Env = dir, append([]string{"TERM=xterm", "PS1=$ "}, environment...)
 	shell.Stdin, shell.Stdout, shell.Stderr = tty, tty, tty
 	shell.SysProcAttr = &syscall.SysProcAttr{Setsid: true, Setctty: true}
 	t.Cleanup(term.close)

@@ -24,7 +24,7 @@ func Example() {
 	if err != nil {
 		log.Panic(err)
 	}
-	defer lock.Unlock(ctx)
+	defer func() { _ = lock.Unlock(ctx) }()
 
 	// Do the work under lock.Context(), and send lock.Token() with each write.
 	fmt.Println("holding", lock.Key())
@@ -48,7 +48,7 @@ func ExampleOverNATS() {
 	if err != nil {
 		log.Panic(err)
 	}
-	defer lock.Unlock(ctx)
+	defer func() { _ = lock.Unlock(ctx) }()
 
 	_, err = c.Lock(ctx, "reindex", client.Options{Owner: "worker-2", NoWait: true})
 	fmt.Println(errors.Is(err, client.ErrHeld), err)
@@ -66,7 +66,7 @@ func ExampleLock_Context() {
 	if err != nil {
 		log.Panic(err)
 	}
-	defer lock.Unlock(ctx)
+	defer func() { _ = lock.Unlock(ctx) }()
 
 	// An operator steps in.
 	if _, err := c.ForceUnlock(ctx, client.Force{Key: "leader", Token: lock.Token()}); err != nil {
@@ -90,7 +90,7 @@ func ExampleClient_LockAll() {
 	if err != nil {
 		log.Panic(err)
 	}
-	defer lock.Unlock(ctx)
+	defer func() { _ = lock.Unlock(ctx) }()
 
 	for _, grant := range lock.Grants() {
 		fmt.Println(grant.Key) // each has a Token of its own

@@ -23,7 +23,7 @@ func withLock(ctx context.Context, c *client.Client, opts client.Options, do wor
 	if err != nil {
 		return err
 	}
-	defer lock.Unlock(ctx)
+	defer func() { _ = lock.Unlock(ctx) }()
 	return errors.Join(do(lock.Context()), lock.Err())
 }
 

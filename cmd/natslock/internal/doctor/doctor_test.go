@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"strings"
 	"testing"
-	"time"
 
 	natsserver "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
@@ -84,8 +83,8 @@ func TestServerWithoutJetStream(t *testing.T) {
 }
 
 func TestClocksAreJudgedByWhatTheIntervalsProve(t *testing.T) {
-	ahead := func(name string, least, most time.Duration) server {
-		return server{Name: name, leastAhead: least * time.Millisecond, mostAhead: most * time.Millisecond}
+	ahead := func(name string, least, most protocol.Millis) server {
+		return server{Name: name, leastAhead: least.Duration(), mostAhead: most.Duration()}
 	}
 	for _, c := range []struct {
 		servers []server

@@ -103,7 +103,7 @@ func (t *Tree) look() error {
 // signal takes a handle first and checks the identity second, so on Linux it cannot hit a new owner of the pid.
 func (p process) signal(signals []syscall.Signal) {
 	handle, _ := os.FindProcess(p.pid) // never fails on Unix
-	defer handle.Release()
+	defer func() { _ = handle.Release() }()
 	if now, err := readProcess(p.pid); err != nil || now.process != p {
 		return
 	}
