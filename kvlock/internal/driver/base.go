@@ -11,6 +11,7 @@ type base struct {
 	record   *rules.Record
 	revision uint64 // 0 for no record
 	err      error  // why the record cannot be read
+	deleted  bool   // it is a tombstone, so somebody has removed the record by hand
 
 	asOf     clock.Instant // the store had this record, or an older one, at some time after this
 	highest  uint64        // the highest revision ever seen
@@ -64,6 +65,7 @@ func (d *Driver) decodeBase(value []byte, revision uint64, asOf clock.Instant) {
 	if err != nil {
 		record = unknownBase().record
 	}
+	d.base.deleted = revision != 0 && len(value) == 0
 	d.setBase(record, revision, asOf, err)
 }
 

@@ -88,10 +88,12 @@ func (d *Driver) whyGone(h *hold) (reason protocol.Reason, lost bool) {
 	switch {
 	case ended.How == protocol.EndedExpired || !recorded && h.validUntil <= d.now:
 		return protocol.ReasonExpired, true
-	case ended.How == protocol.EndedForced || !recorded && len(h.unlocks) == 0:
+	case ended.How == protocol.EndedForced || d.base.deleted:
 		return protocol.ReasonForced, true
+	case !recorded: // the store was not heard until the record had forgotten how
+		return protocol.ReasonUnreachable, len(h.unlocks) == 0
 	}
-	return protocol.ReasonReleased, recorded && !slices.Contains(h.unlocks, ended.By)
+	return protocol.ReasonReleased, !slices.Contains(h.unlocks, ended.By)
 }
 
 func (d *Driver) lose(h *hold, reason protocol.Reason) {

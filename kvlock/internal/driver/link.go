@@ -112,7 +112,7 @@ func (d *Driver) acked(io *pending, revision uint64) {
 	d.chores.done(io.plan)
 	d.out.Endings = append(d.out.Endings, io.plan.draft.Endings...)
 	io.record.Settle(revision)
-	d.base.highest = revision
+	d.base.highest, d.base.deleted = revision, false
 	d.setBase(io.record, revision, io.sent, nil)
 	d.standOnWrite(io.plan)
 }

@@ -31,7 +31,7 @@ func (h *history) explains(c *call, g *grant) bool {
 	troubled := !h.calm(span{c.sent, c.lostAt})
 	switch c.lost {
 	case protocol.ReasonForced:
-		return removedBy(protocol.OpForceUnlock) || h.load == crowd && g.validUntil <= c.lostAt // a busy record forgets how
+		return removedBy(protocol.OpForceUnlock)
 	case protocol.ReasonReleased:
 		return removedBy(protocol.OpUnlock) || g.closedAt() <= c.lostAt
 	case protocol.ReasonRebound:

@@ -35,7 +35,7 @@ func (h *history) leaseOverBy(g *grant) (over moment) {
 			over = max(over, min(c.conn.ended, h.now)+g.job.longestLease()+h.grown(2100*ms, 0))
 		}
 	}
-	if len(binders) == 1 && binders[0].succeeded() {
+	if len(binders) == 1 && binders[0].reply.Token == g.token {
 		c := binders[0].conn
 		if unlocked := h.calmFrom(c.ended) + h.prompt(); c.closed && c.sidecar.leaving > unlocked {
 			over = min(over, unlocked)
