@@ -15,6 +15,7 @@ const (
 	dropAtBytes     = 64 << 20 // room for the answers to a full sidecar's waiters at once
 	keptBufferBytes = 4 << 10
 	stallTimeout    = 30 * time.Second // with not one byte read
+	stallCheck      = time.Second      // a write does not say when it last made progress
 )
 
 // outbox holds a connection's unsent replies, so that whoever sends one never waits for the client.
@@ -76,17 +77,18 @@ func (o *outbox) writeAll() {
 }
 
 func (o *outbox) write(batch []byte) error {
-	for {
-		_ = o.conn.SetWriteDeadline(time.Now().Add(stallTimeout))
+	for progressed := time.Now(); ; {
+		_ = o.conn.SetWriteDeadline(time.Now().Add(stallCheck))
 		n, err := o.conn.Write(batch)
 		if !errors.Is(err, os.ErrDeadlineExceeded) {
 			return err
 		}
-		if n == 0 {
+		if n > 0 {
+			batch, progressed = batch[n:], time.Now()
+		} else if time.Since(progressed) >= stallTimeout {
 			o.stalled()
 			return err
 		}
-		batch = batch[n:]
 	}
 }
 
