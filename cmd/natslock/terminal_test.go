@@ -35,6 +35,7 @@ func openTerminal(t testing.TB, dir string, environment []string) *terminal {
 	t.Cleanup(term.close)
 	spawn(t, shell)
 	go func() { _, _ = io.Copy(&term.screen, keyboard) }()
+	term.expect(`\$ `) // or the prompt would land in the middle of the first output
 	return term
 }
 
