@@ -2,6 +2,10 @@
 version: 2
 project_name: natslock
 
+before:
+  hooks:
+    - sh -c 'test ! -e deploy/docker/.env || { echo "move deploy/docker/.env away, or its passwords would be packed"; exit 1; }'
+
 builds:
   - main: ./cmd/natslock
     env: [CGO_ENABLED=0]
