@@ -2,10 +2,13 @@ package kvlock_test
 
 import (
 	"context"
+	"net"
 	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/kvlock/natstest"
@@ -142,6 +145,47 @@ func (s *section) visit(ctx context.Context, l *locker) {
 		s.inside.Add(-1)
 		for ctx.Err() == nil && l.Do(ctx, protocol.Request{Op: protocol.OpUnlock, Key: "k", Lease: grant.Lease}).Error != nil {
 			continue
+		}
+	}
+}
+
+// stuckDialer connects once. From then on it keeps the connection's own mutex, as a dial to a silent server does.
+type stuckDialer struct {
+	first      net.Conn
+	stuck, end chan struct{}
+}
+
+func (d *stuckDialer) Dial(network, address string) (conn net.Conn, err error) {
+	if d.first == nil {
+		d.first, err = net.Dial(network, address)
+		return d.first, err
+	}
+	select {
+	case d.stuck <- struct{}{}:
+	case <-d.end:
+	}
+	<-d.end
+	return nil, net.ErrClosed
+}
+
+func TestAnswersComeWhileEveryCallToTheConnectionBlocks(t *testing.T) {
+	t.Parallel()
+	dialer := &stuckDialer{stuck: make(chan struct{}), end: make(chan struct{})}
+	a := open(t, natstest.Start(t).Connect(nats.SetCustomDialer(dialer)), kvlock.Options{})
+	defer close(dialer.end)
+	a.must(lock("k", "holder"))
+	equal(t, "closing", dialer.first.Close(), nil)
+	<-dialer.stuck
+
+	c := a.connect()
+	for _, answer := range []messages{
+		c.send(protocol.Request{Op: protocol.OpLock, Key: "k", Wait: 1, Events: true}),
+		c.send(protocol.Request{Op: protocol.OpLock, Key: "free"}),
+		c.send(protocol.Request{Op: protocol.OpList}),
+		c.send(protocol.Request{Op: protocol.OpWatch}),
+	} {
+		if reply := answer.next(); reply.Result == "" || reply.Result == protocol.ResultSuccess {
+			t.Errorf("got %s", must(reply.MarshalJSON()))
 		}
 	}
 }

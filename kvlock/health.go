@@ -69,7 +69,7 @@ func (l *Locker) followStore() {
 		case <-time.After(pause):
 		case <-connected:
 			l.mu.Lock()
-			l.catchUp(false)
+			l.catchUp()
 			l.release()
 		case <-l.life.Done():
 			return
@@ -108,8 +108,8 @@ func (l *Locker) look() error {
 	if replaced {
 		l.log.Warn("the bucket was deleted and has been created anew; the locks that it held are gone")
 	}
-	if replaced || before.lost { // a cut leaf link drops hints with no reconnect
-		l.catchUp(replaced)
+	if replaced || before.lost || !before.opened { // a cut leaf link drops hints with no reconnect
+		l.catchUp()
 	}
 	l.serveStarved()
 	return nil

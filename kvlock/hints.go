@@ -26,23 +26,20 @@ func newHints() hints {
 	return hints{forKeys: make(chan *nats.Msg, maxPendingHints), forWatches: make(chan *nats.Msg, maxPendingHints)}
 }
 
-// listen subscribes to a key's hints. If that fails, the key is polled until a later step succeeds.
+// listen subscribes to a key's hints. That fails only while the store does, and catchUp follows.
 func (l *Locker) listen(k *key) {
-	if !k.listens {
-		k.listens = true
-		l.countListening(1)
-	}
 	if k.hints == nil {
-		k.hints, _ = l.store.Follow(k.Key, l.hints.forKeys)
+		l.countListening(1)
+		k.hints = l.subscribe(func() (*nats.Subscription, error) { return l.store.Follow(k.Key, l.hints.forKeys) })
 	}
 }
 
 func (l *Locker) stopListening(k *key) {
-	if k.listens {
-		k.listens = false
+	if k.hints != nil {
 		l.countListening(-1)
+		l.unsubscribe(k.hints)
+		k.hints = nil
 	}
-	unsubscribe(&k.hints)
 }
 
 func (l *Locker) countListening(change int) {
@@ -50,31 +47,22 @@ func (l *Locker) countListening(change int) {
 	l.node.Poll = time.Duration(l.hints.listening) * pollShare
 }
 
-func unsubscribe(sub **nats.Subscription) {
-	if *sub != nil {
-		_ = (*sub).Unsubscribe() // it fails only on a closed connection
-		*sub = nil
-	}
-}
-
-// catchUp reads the keys again whose hints may have been missed. A bucket that is new sends them on other subjects.
-func (l *Locker) catchUp(newBucket bool) {
+// catchUp subscribes anew, as the subjects may have changed, and reads the keys again whose hints may have been missed.
+func (l *Locker) catchUp() {
 	for _, k := range l.keys.byName {
-		if newBucket {
-			unsubscribe(&k.hints)
-		}
+		l.stopListening(k)
 		k.Recheck()
 		l.step(k)
 	}
-	if newBucket && l.watches.feed != nil {
-		unsubscribe(&l.watches.feed)
-		_ = l.feedWatches() // the bucket has just been found usable
+	if l.watches.feed != nil {
+		l.stopFeed()
+		l.startFeed()
 	}
 }
 
 func (l *Locker) sendYield(k *key, yield *driver.Yield) {
 	message, _ := json.Marshal(yield) // it holds only strings and numbers
-	l.store.Signal(k.Key, message)
+	l.runErrand(func() { l.store.Signal(k.Key, message) })
 }
 
 func (l *Locker) runHints() {

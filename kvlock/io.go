@@ -15,8 +15,13 @@ func (l *Locker) startIO(k *key, io *driver.IO) {
 	} else {
 		l.stats.Writes++
 	}
-	contested := k.contested
-	l.background.Go(func() { l.finishIO(k, l.perform(k.Key, io, contested)) })
+	hints, contested := k.hints, k.contested
+	l.background.Go(func() {
+		if hints != nil {
+			<-hints.made // or a change just after this I/O would go unheard
+		}
+		l.finishIO(k, l.perform(k.Key, io, contested))
+	})
 }
 
 func (l *Locker) perform(key string, io *driver.IO, contested bool) (result driver.Result) {

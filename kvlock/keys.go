@@ -4,8 +4,6 @@ import (
 	"container/list"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/natslock/natslock/internal/monotonic"
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/driver"
@@ -31,8 +29,7 @@ type key struct {
 	idleUntil  clock.Instant
 
 	contested bool // a write has been refused
-	listens   bool
-	hints     *nats.Subscription
+	hints     *subscription
 }
 
 type keys struct {

@@ -95,9 +95,10 @@ type Locker struct {
 	alarms  alarms
 	slots   slots
 	outbox  outbox
+	errands errands
 	hints   hints
 	health  health
-	lists   lists
+	scans   scans
 	watches watches
 	waits   map[*wait]struct{}
 	stats   Stats
@@ -114,7 +115,7 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	l := &Locker{
 		nc: nc, store: bucket, options: options, log: cmp.Or(options.Logger, slog.Default()),
 		node: driver.Node{ID: rand.Text()[:nodeIDLength], Name: options.shownName()},
-		keys: keys{byName: map[string]*key{}}, alarms: newAlarms(), hints: newHints(), lists: newLists(),
+		keys: keys{byName: map[string]*key{}}, alarms: newAlarms(), hints: newHints(), scans: newScans(),
 		waits: map[*wait]struct{}{},
 	}
 	l.life, l.end = context.WithCancel(context.Background())
@@ -150,7 +151,7 @@ func (l *Locker) Close() {
 		l.stopDrivers((*driver.Driver).Abort)
 		l.background.Wait()
 		l.dropAll()
-		l.await(context.Background(), l.outbox.empty)
+		l.await(context.Background(), func() bool { return l.outbox.empty() && !l.errands.running })
 	})
 }
 
@@ -176,7 +177,7 @@ func (l *Locker) dropAll() {
 	for _, k := range l.keys.byName {
 		l.drop(k)
 	}
-	l.endWatches(func(*watch) bool { return true })
+	l.endWatches(func(*scan) bool { return true })
 }
 
 // Stats are a Locker's figures. The counts run from its start.

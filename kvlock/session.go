@@ -70,7 +70,7 @@ func (s *Session) submit(asked protocol.Request, send func(protocol.Reply)) (wit
 		l.outbox.send(send, asked.ErrorReply(fault))
 		return func() {}
 	case request.Op == protocol.OpList || request.Op == protocol.OpWatch:
-		return l.startScan(s, request, send)
+		return l.startScan(&scan{session: s, request: request, send: send})
 	case request.Op == protocol.OpForceUnlock:
 		send = l.logForced(request, send)
 	}
@@ -149,7 +149,7 @@ func (s *Session) end(clientClosed bool) {
 	l.mu.Lock()
 	defer l.release()
 	s.ended = true
-	l.endWatches(func(w *watch) bool { return w.session == s })
+	l.endWatches(func(w *scan) bool { return w.session == s })
 	for _, d := range s.requests.End(now(), clientClosed) {
 		if k := l.keys.byName[d.Key]; k != nil {
 			l.step(k)

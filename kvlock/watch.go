@@ -10,7 +10,6 @@ import (
 
 	"github.com/natslock/natslock/kvlock/internal/rules"
 	"github.com/natslock/natslock/kvlock/internal/store"
-	"github.com/natslock/natslock/protocol"
 )
 
 const (
@@ -22,19 +21,12 @@ const (
 
 // watches turns the hints of all keys into events. An expiry sends no hint, so it keeps a timer for each held key.
 type watches struct {
-	all  []*watch
-	feed *nats.Subscription
+	all  []*scan
+	feed *subscription
 	keys map[string]*watched
 }
 
-type watch struct {
-	session  *Session
-	request  protocol.Request
-	send     func(protocol.Reply)
-	answered bool // no event goes ahead of the answer
-}
-
-func (w *watch) covers(key string) bool { return strings.HasPrefix(key, w.request.Prefix) }
+func (w *scan) covers(key string) bool { return strings.HasPrefix(key, w.request.Prefix) }
 
 // watched is a key as the watches were last told of it.
 type watched struct {
@@ -44,15 +36,19 @@ type watched struct {
 }
 
 // startWatch also learns of the locks that are held already, as far as one page goes.
-func (l *Locker) startWatch(ctx context.Context, w *watch) error {
+func (l *Locker) startWatch(ctx context.Context, w *scan) error {
 	l.mu.Lock()
-	l.watches.all = append(l.watches.all, w)
-	err := l.feedWatches()
-	l.release()
-	if err != nil {
-		return err
+	if w.answered { // it has been given up
+		l.release()
+		return ctx.Err()
 	}
-	_, err = l.scan(ctx, w.request, func(e entry) bool {
+	l.watches.all = append(l.watches.all, w)
+	feed := l.startFeed()
+	l.release()
+	if <-feed.made; feed.err != nil {
+		return feed.err
+	}
+	_, err := l.readPage(ctx, w.request, func(e entry) bool {
 		l.mu.Lock()
 		defer l.release()
 		if l.watches.feed != nil && l.watches.keys[e.key] == nil {
@@ -63,19 +59,26 @@ func (l *Locker) startWatch(ctx context.Context, w *watch) error {
 	return err
 }
 
-func (l *Locker) feedWatches() (err error) {
+func (l *Locker) startFeed() *subscription {
 	if l.watches.feed == nil {
-		l.watches.feed, err = l.store.FollowAll(l.hints.forWatches)
+		l.watches.feed = l.subscribe(func() (*nats.Subscription, error) { return l.store.FollowAll(l.hints.forWatches) })
 	}
-	return err
+	return l.watches.feed
 }
 
-func (l *Locker) endWatches(which func(*watch) bool) {
+func (l *Locker) stopFeed() {
+	if l.watches.feed != nil {
+		l.unsubscribe(l.watches.feed)
+		l.watches.feed = nil
+	}
+}
+
+func (l *Locker) endWatches(which func(*scan) bool) {
 	ws := &l.watches
 	if ws.all = slices.DeleteFunc(ws.all, which); len(ws.all) > 0 {
 		return
 	}
-	unsubscribe(&ws.feed)
+	l.stopFeed()
 	for _, k := range ws.keys {
 		k.timer.Stop()
 	}
@@ -86,7 +89,7 @@ func (l *Locker) hintWatches(hint store.Hint) {
 	record, err := rules.Decode(hint.Value, hint.Revision)
 	l.mu.Lock()
 	defer l.release()
-	if err != nil || !slices.ContainsFunc(l.watches.all, func(w *watch) bool { return w.covers(hint.Key) }) {
+	if err != nil || !slices.ContainsFunc(l.watches.all, func(w *scan) bool { return w.covers(hint.Key) }) {
 		return
 	}
 	before := rules.Before(record, hint.Revision)
