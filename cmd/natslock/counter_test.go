@@ -56,6 +56,7 @@ func countTo(w *world, total, clients int, start func(i int) *process) {
 		all = append(all, start(i))
 	}
 	for i, p := range all {
+		followProgress(w, p)
 		if code := p.wait(w); code != 0 {
 			w.Fatalf("client %d exited with %d", i, code)
 		}
@@ -64,6 +65,18 @@ func countTo(w *world, total, clients int, start func(i int) *process) {
 		w.Errorf("the file reads %v, not %d", count, total)
 	}
 	checkRising(w, numbersIn(w, "tokens"), total)
+}
+
+// followProgress waits for a client for as long as the count moves, however slow the machine.
+func followProgress(w *world, p *process) {
+	for last := ""; !p.hasEnded(); {
+		natstest.WaitFor(w, "the count to move", func() bool {
+			count, _ := os.ReadFile(filepath.Join(w.dir, "count"))
+			moved := string(count) != last
+			last = string(count)
+			return moved || p.hasEnded()
+		})
+	}
 }
 
 func checkRising(t testing.TB, tokens []int, total int) {
