@@ -10,6 +10,7 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/natslock/natslock/kvlock/natstest"
 	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 )
 
@@ -30,11 +31,13 @@ func TestRestoredBackupIsRefusedUntilTheBucketIsNew(t *testing.T) {
 	kit.Check(os.RemoveAll(data))
 	kit.Check(os.CopyFS(data, os.DirFS(backup)))
 	store.start()
-	kit.AwaitReadyz(t, b.http, http.StatusServiceUnavailable)
-	b.awaitLog("restart")
-	if reply := b.ask(kit.Lock(last.Key, "rival")); reply.Error == nil {
-		t.Fatalf("after a rollback: %s", reply.Raw)
-	}
+	const rolledBack = "gone back to an earlier state"
+	// Only a write shows a rollback. This one is for a key that the backup has as free.
+	natstest.WaitFor(t, "the sidecar to reconnect and see the rollback", func() bool {
+		return strings.Contains(b.ask(kit.Lock(last.Key, "rival")).Is("unavailable").Raw, rolledBack)
+	})
+	kit.Contains(t, kit.AwaitReadyz(t, b.http, http.StatusServiceUnavailable), rolledBack)
+	b.awaitLog(rolledBack)
 
 	b.stop()
 	store.stop()
