@@ -130,6 +130,21 @@ func TestFloodOfListsLeavesRoomForAnother(t *testing.T) {
 	}
 }
 
+func TestListsOfAClientThatHasGoneAreNotServed(t *testing.T) {
+	t.Parallel()
+	const lists = 1000
+	s := start(t)
+	gone := kit.Dial(t, s.Socket)
+	gone.Ask(kit.Lock("a", "l")).Is("success")
+	kit.Check(gone.CloseRead())
+	gone.Send(strings.Repeat(`{"op":"list"}`+"\n", lists) + kit.Unlock("a", "l") + "\n")
+	gone.Close()
+	kit.Ask(t, s.Socket, `{"op":"lock","key":"a","wait_ms":30000}`).Is("success", `"ended":"released"`)
+	if served := kit.Metric(t, s.HTTPAddr(), `natslock_requests_total{op="list",result="success"}`); served > lists/2 {
+		t.Errorf("%v lists were served to nobody", served)
+	}
+}
+
 func TestHoldersJustBelowAndAbove(t *testing.T) {
 	t.Parallel()
 	const limit = 256

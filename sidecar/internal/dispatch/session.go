@@ -19,6 +19,7 @@ type Session struct {
 	locks      *kvlock.Session
 	scans      atomic.Int32
 	scanEnded  chan struct{}
+	unheard    atomic.Bool
 
 	mu       sync.Mutex
 	open     int    // this session's share of the dispatcher's open requests
@@ -35,6 +36,10 @@ func (d *Dispatcher) newSession(options kvlock.SessionOptions) *Session {
 // [protocol.ParseRequest]. send gets the events and the one answer, on any goroutine, and must not block.
 func (s *Session) Handle(data []byte, subjectOp protocol.Op, send func(protocol.Reply)) {
 	request, err := protocol.ParseRequest(data, subjectOp)
+	scans := request.Op == protocol.OpList || request.Op == protocol.OpWatch
+	if scans && s.unheard.Load() {
+		return
+	}
 	if err == nil {
 		err = s.admit(request.Op)
 	}
@@ -44,11 +49,14 @@ func (s *Session) Handle(data []byte, subjectOp protocol.Op, send func(protocol.
 		send(reply)
 		return
 	}
-	if request.Op == protocol.OpList || request.Op == protocol.OpWatch {
+	if scans {
 		send = s.countScan(send)
 	}
 	s.locks.Submit(request, s.relay(request.Op, request.Bind || request.Events, send))
 }
+
+// Unheard says that no reply reaches the client any more. Its unlocks are still carried out, but not its lists.
+func (s *Session) Unheard() { s.unheard.Store(true) }
 
 func (s *Session) countScan(send func(protocol.Reply)) func(protocol.Reply) {
 	s.scans.Add(1)

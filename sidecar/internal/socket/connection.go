@@ -49,7 +49,9 @@ func (c connection) readRequests(life context.Context) {
 		}
 		c.session.Handle(line, "", send)
 		c.session.Pace(life)
-		c.outbox.awaitRoom()
+		if open := c.outbox.awaitRoom(); !open {
+			c.session.Unheard()
+		}
 	}
 }
 

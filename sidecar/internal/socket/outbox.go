@@ -108,16 +108,17 @@ func (o *outbox) discard() {
 	o.progress.Broadcast()
 }
 
-func (o *outbox) awaitRoom() { o.awaitAtMost(pauseAtBytes) }
+func (o *outbox) awaitRoom() (open bool) { return o.awaitAtMost(pauseAtBytes) }
 
 func (o *outbox) flush() { o.awaitAtMost(0) }
 
-func (o *outbox) awaitAtMost(unsent int) {
+func (o *outbox) awaitAtMost(unsent int) (open bool) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	for o.unsent > unsent && !o.closed {
 		o.progress.Wait()
 	}
+	return !o.closed
 }
 
 func (o *outbox) close() {
