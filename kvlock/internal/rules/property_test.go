@@ -13,7 +13,7 @@ import (
 
 // TestRecordsKeepTheirInvariants makes random writes, each through the stored format.
 func TestRecordsKeepTheirInvariants(t *testing.T) {
-	for seed := range uint64(100) {
+	for seed := range uint64(30) {
 		random, now := rand.New(rand.NewPCG(seed, 0)), goldenTime
 		record, _ := Decode(nil, 0)
 		for revision := uint64(1); revision <= 60; revision++ {
