@@ -17,6 +17,8 @@ const (
 	lookEvery      = 2 * time.Second // at the bucket's settings and the server's clock
 	lookAgainAfter = 250 * time.Millisecond
 	createWithin   = 5 * time.Second
+
+	largestRecord = 1 << 20
 )
 
 var errNoAnswerYet = errors.New("the store has not answered yet")
@@ -107,6 +109,9 @@ func (l *Locker) look() error {
 	replaced := before.opened && info.HintPrefix != before.info.HintPrefix
 	if replaced {
 		l.log.Warn("the bucket was deleted and has been created anew; the locks that it held are gone")
+	}
+	if !before.opened && info.MaxPayload < largestRecord {
+		l.log.Warn("the server's max_payload is under 1 MiB, so a key with many holders may refuse every write", "max_payload", info.MaxPayload)
 	}
 	if replaced || before.lost || !before.opened { // a cut leaf link drops hints with no reconnect
 		l.catchUp()

@@ -55,6 +55,7 @@ func (l *Locker) catchUp() {
 		l.step(k)
 	}
 	if l.watches.feed != nil {
+		l.forgetWatched(func(string) bool { return true }) // or a renewal that was missed would be told as an expiry
 		l.stopFeed()
 		l.startFeed()
 	}
@@ -92,7 +93,7 @@ func (l *Locker) hintKey(hint store.Hint) {
 	var yield driver.Yield
 	switch {
 	case hint.Unsynced:
-		k.Recheck()
+		k.Rumour(hint.Revision)
 	case hint.Revision != 0:
 		k.Hint(hint.Revision, hint.Value)
 	case json.Unmarshal(hint.Value, &yield) == nil:

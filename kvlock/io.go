@@ -50,13 +50,17 @@ func (l *Locker) finishIO(k *key, result driver.Result) {
 	l.mu.Lock()
 	defer l.release()
 	l.slots.inFlight--
+	at := now()
+	if result.Err != nil {
+		l.stats.StoreErrors++
+	} else {
+		l.slots.lastAnswer = at
+	}
 	if result.Outcome == driver.Refused {
 		l.stats.Conflicts++
 		k.contested = true
-	} else if result.Err != nil {
-		l.stats.StoreErrors++
 	}
-	k.Done(now(), result)
+	k.Done(at, result)
 	l.reportRollback()
 	l.step(k)
 	l.serveStarved()

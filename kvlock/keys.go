@@ -20,11 +20,12 @@ func now() clock.Instant { return clock.Instant(monotonic.Now()) }
 // key is a driver and its places in the loop.
 type key struct {
 	*driver.Driver
-	session *Session // the last to use it, in whose turn its I/O starts
+	line *line // where it waits for a slot, unless it has upkeep to do
 
 	alarm      clock.Instant // 0 for none
 	alarmIndex int
-	starved    *list.Element
+	standsIn   *line
+	place      *list.Element
 	idle       *list.Element
 	idleUntil  clock.Instant
 
@@ -73,7 +74,14 @@ func (l *Locker) run(k *key, mayStart bool) {
 	if out.IO != nil {
 		l.startIO(k, out.IO)
 	}
-	l.slots.setStarved(k, out.Starved)
+	switch {
+	case !out.Starved:
+		l.slots.leave(k)
+	case out.Upkeep:
+		l.slots.join(k, &l.slots.upkeep)
+	default:
+		l.slots.join(k, k.line)
+	}
 	if out.Idle {
 		l.rest(k, at)
 	} else {
@@ -98,7 +106,7 @@ func (l *Locker) rest(k *key, at clock.Instant) {
 func (l *Locker) drop(k *key) {
 	l.keys.noteBusy(k)
 	l.alarms.set(k, clock.Never)
-	l.slots.setStarved(k, false)
+	l.slots.leave(k)
 	l.stopListening(k)
 	delete(l.keys.byName, k.Key)
 }

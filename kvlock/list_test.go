@@ -5,6 +5,8 @@ import (
 	"strings"
 	"testing"
 
+	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -79,4 +81,33 @@ func TestWatchTellsOfGrantsAndEveryKindOfEnding(t *testing.T) {
 	expect("granted w/k stuck")
 	a.must(protocol.Request{Op: protocol.OpForceUnlock, Key: "w/k", All: true})
 	expect("ended w/k stuck forced")
+}
+
+func TestListingALargeBucketDoesNotCutALeafLink(t *testing.T) {
+	t.Parallel()
+	hub := natstest.StartHub(t, natstest.Domain("hub"))
+	leaf, _ := natstest.StartLeaf(t, hub)
+	atHub, remote := open(t, hub.Connect(), kvlock.Options{}), open(t, leaf.Connect(), kvlock.Options{Domain: "hub"})
+	for i := range 800 { // their names come to more than 1 MiB
+		atHub.must(lock(fmt.Sprint(i, strings.Repeat("é", 250)), "bulk"))
+	}
+	atHub.must(lock("mine", "me"))
+	equal(t, "listed", remote.pages(protocol.Request{Prefix: "mine"}), "mine")
+	equal(t, "by owner", strings.Trim(remote.pages(protocol.Request{Owner: "me"}), " |"), "mine")
+}
+
+func TestANewWatchDoesNotTakeARenewedLockForExpired(t *testing.T) {
+	a, b, _ := pair(t)
+	succeeded(t, b.connect().send(protocol.Request{Op: protocol.OpWatch, Prefix: "other"}).next())
+	a.must(protocol.Request{Op: protocol.OpLock, Key: "k", Owner: "renews", TTL: 3000})
+	first := b.connect()
+	succeeded(t, first.send(protocol.Request{Op: protocol.OpWatch, Prefix: "k"}).next())
+	first.Close()
+	a.must(protocol.Request{Op: protocol.OpRenew, Key: "k", Owner: "renews", TTL: long})
+
+	events := b.connect().send(protocol.Request{Op: protocol.OpWatch, Prefix: "k"})
+	succeeded(t, events.next())
+	a.must(protocol.Request{Op: protocol.OpLock, Key: "k2", Owner: "expires", TTL: 3000})
+	equal(t, "granted", events.next().Key, "k2")
+	equal(t, "ended", events.next().Key, "k2")
 }

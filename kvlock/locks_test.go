@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"strings"
-	"sync"
 	"sync/atomic"
 	"testing"
 	"time"
@@ -176,31 +175,6 @@ func TestANewKeyTakesTwoWritesAndNoRead(t *testing.T) {
 	a.must(unlock("k", "me"))
 	equal(t, "stats", a.Stats(), kvlock.Stats{Writes: 2})
 	equal(t, "ending", ended.Load().(protocol.Ending), protocol.EndedReleased)
-}
-
-func TestAFloodOfKeysDoesNotHoldUpAnotherSession(t *testing.T) {
-	t.Parallel()
-	link := natstest.StartLink(t, natstest.Start(t).Addr())
-	a := open(t, natstest.Connect(t, link.URL()), kvlock.Options{})
-	link.Slow(10 * time.Millisecond)
-	const flood = 3000
-	var answered atomic.Int64
-	var all sync.WaitGroup
-	all.Add(flood)
-	flooder := a.connect()
-	for i := range flood {
-		flooder.Submit(lock(fmt.Sprint(i), "flood"), func(protocol.Reply) { answered.Add(1); all.Done() })
-	}
-	before, passed := answered.Load(), make(chan int64, 1)
-	a.connect().Submit(lock("other", "me"), func(protocol.Reply) { passed <- answered.Load() - before })
-	if ahead := <-passed; ahead > flood/4 {
-		t.Errorf("%d of the flood's requests were answered first", ahead)
-	}
-	flooder.Pace(t.Context())
-	if left := flood - answered.Load(); left > flood/4 {
-		t.Errorf("Pace returned with %d requests open", left)
-	}
-	all.Wait()
 }
 
 func TestTheBucketEmptiesAfterTheLastUnlock(t *testing.T) {

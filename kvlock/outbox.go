@@ -23,15 +23,20 @@ func (o *outbox) send(to func(protocol.Reply), reply protocol.Reply) {
 
 func (o *outbox) empty() bool { return len(o.messages)+len(o.endings) == 0 && !o.draining }
 
-// release gives up the mutex. First it drains the outbox, unless another goroutine is doing so.
+// release gives up the mutex. First it delivers what is in the outbox, unless another goroutine is doing so.
 func (l *Locker) release() {
-	for o := &l.outbox; !o.draining && !o.empty(); {
+	if o := &l.outbox; !o.draining && !o.empty() {
 		messages, endings := o.messages, o.endings
 		*o = outbox{draining: true}
 		l.mu.Unlock()
 		l.deliver(messages, endings)
 		l.mu.Lock()
-		o.draining = false
+		if o.draining = false; !o.empty() { // the caller has its own work, which a steady load must not keep it from
+			go func() {
+				l.mu.Lock()
+				l.release()
+			}()
+		}
 	}
 	for w := range l.waits {
 		if w.holds() {

@@ -3,13 +3,18 @@ package kvlock
 import (
 	"context"
 	"crypto/rand"
+	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/driver"
 	"github.com/natslock/natslock/protocol"
 )
 
-// maxUnstarted is how many of a session's requests may have yet to reach the store before [Session.Pace] blocks.
-const maxUnstarted = 256
+const (
+	// maxUnstarted is how many of a session's requests may have yet to reach the store before [Session.Pace] blocks.
+	maxUnstarted = 256
+	// silentAfter ends the pacing in an outage, when the requests behind a flood are owed their answers all the same.
+	silentAfter = 500 * time.Millisecond
+)
 
 // SessionOptions describe a client.
 type SessionOptions struct {
@@ -26,9 +31,9 @@ type Session struct {
 	connected bool
 
 	// The rest is under the Locker's mutex.
-	requests *driver.Session
-	line     line
-	ended    bool
+	requests        *driver.Session
+	changes, others line // apart, since all clients without a connection share a session, and holders among them must get through
+	ended           bool
 }
 
 // NewSession returns a session, which the caller ends with Close or Abandon.
@@ -98,7 +103,12 @@ func unavailable(message string) *protocol.Error {
 
 func (l *Locker) startOnKey(s *Session, request protocol.Request, send func(protocol.Reply)) (withdraw func()) {
 	k := l.keyNamed(request.Key)
-	k.session = s
+	switch {
+	case request.Op != protocol.OpLock && request.Op != protocol.OpStatus:
+		k.line = &s.changes
+	case k.standsIn == nil:
+		k.line = &s.others
+	}
 	r := k.Submit(now(), s.requests, request, send)
 	l.step(k)
 	return func() {
@@ -132,10 +142,25 @@ func (l *Locker) logFaults(key string, send func(protocol.Reply)) func(protocol.
 	}
 }
 
-// Pace blocks while many of the session's requests have yet to reach the store. A caller that
+// Pace blocks while many of the session's requests have yet to reach a store that is answering. A caller that
 // reads requests from a client calls it before each, so that a flood waits in the client.
 func (s *Session) Pace(ctx context.Context) {
-	s.locker.await(ctx, func() bool { return s.requests.Unstarted() < maxUnstarted })
+	for left := s.paceFor(); left > 0 && ctx.Err() == nil; left = s.paceFor() {
+		limited, cancel := context.WithTimeout(ctx, left)
+		s.locker.await(limited, s.hasRoom)
+		cancel()
+	}
+}
+
+func (s *Session) hasRoom() bool { return s.requests.Unstarted() < maxUnstarted }
+
+func (s *Session) paceFor() time.Duration {
+	s.locker.mu.Lock()
+	defer s.locker.mu.Unlock()
+	if s.hasRoom() {
+		return 0
+	}
+	return s.locker.slots.lastAnswer.Add(silentAfter).Sub(now())
 }
 
 // Close ends a session whose client has closed or died. Its waiters leave the queue, and its bound locks are unlocked.

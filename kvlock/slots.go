@@ -1,44 +1,51 @@
 package kvlock
 
-import "container/list"
+import (
+	"container/list"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+)
 
 // maxInFlight bounds the reads and writes that are open at the store, so that a flood waits here and not there.
 const maxInFlight = 128
 
-// slots shares out the store. Sessions with keys that wait take turns, so that one's flood does not starve another.
+// slots shares out the store. Lines of keys take turns, so that a flood starves nobody outside its own line.
 type slots struct {
-	inFlight int
-	turns    list.List // of *line, none of them empty
+	inFlight   int
+	lastAnswer clock.Instant
+	turns      list.List // of *line, none of them empty
+	upkeep     line      // for renewals and hand-overs, whoever used the key last
 }
 
-// line is the keys of one session that wait for a slot.
+// line is keys that wait for a slot.
 type line struct {
-	keys list.List // of waiting
+	keys list.List // of *key
 	turn *list.Element
-}
-
-type waiting struct {
-	key  *key
-	line *line
 }
 
 func (s *slots) wanted() bool { return s.turns.Len() > 0 }
 
-func (s *slots) setStarved(k *key, starved bool) {
-	switch {
-	case starved && k.starved == nil:
-		in := &k.session.line
-		k.starved = in.keys.PushBack(waiting{k, in})
-		if in.turn == nil {
-			in.turn = s.turns.PushBack(in)
-		}
-	case !starved && k.starved != nil:
-		in := k.starved.Value.(waiting).line
-		in.keys.Remove(k.starved)
-		if k.starved = nil; in.keys.Len() == 0 {
-			s.turns.Remove(in.turn)
-			in.turn = nil
-		}
+// join puts a key in a line. It keeps its place if it stands there already.
+func (s *slots) join(k *key, in *line) {
+	if k.standsIn == in {
+		return
+	}
+	s.leave(k)
+	k.standsIn, k.place = in, in.keys.PushBack(k)
+	if in.turn == nil {
+		in.turn = s.turns.PushBack(in)
+	}
+}
+
+func (s *slots) leave(k *key) {
+	in := k.standsIn
+	if in == nil {
+		return
+	}
+	in.keys.Remove(k.place)
+	if k.standsIn, k.place = nil, nil; in.keys.Len() == 0 {
+		s.turns.Remove(in.turn)
+		in.turn = nil
 	}
 }
 
@@ -46,8 +53,8 @@ func (s *slots) setStarved(k *key, starved bool) {
 func (s *slots) next() *key {
 	in := s.turns.Front().Value.(*line)
 	s.turns.MoveToBack(in.turn)
-	k := in.keys.Front().Value.(waiting).key
-	s.setStarved(k, false)
+	k := in.keys.Front().Value.(*key)
+	s.leave(k)
 	return k
 }
 

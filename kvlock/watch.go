@@ -28,6 +28,10 @@ type watches struct {
 
 func (w *scan) covers(key string) bool { return strings.HasPrefix(key, w.request.Prefix) }
 
+func (ws *watches) cover(key string) bool {
+	return slices.ContainsFunc(ws.all, func(w *scan) bool { return w.covers(key) })
+}
+
 // watched is a key as the watches were last told of it.
 type watched struct {
 	record   *rules.Record
@@ -51,7 +55,7 @@ func (l *Locker) startWatch(ctx context.Context, w *scan) error {
 	_, err := l.readPage(ctx, w.request, func(e entry) bool {
 		l.mu.Lock()
 		defer l.release()
-		if l.watches.feed != nil && l.watches.keys[e.key] == nil {
+		if l.watches.cover(e.key) && l.watches.keys[e.key] == nil {
 			l.remember(e.key, l.standing(e.record), e.revision)
 		}
 		return true
@@ -75,21 +79,30 @@ func (l *Locker) stopFeed() {
 
 func (l *Locker) endWatches(which func(*scan) bool) {
 	ws := &l.watches
-	if ws.all = slices.DeleteFunc(ws.all, which); len(ws.all) > 0 {
+	if !slices.ContainsFunc(ws.all, which) {
 		return
 	}
-	l.stopFeed()
-	for _, k := range ws.keys {
-		k.timer.Stop()
+	ws.all = slices.DeleteFunc(ws.all, which)
+	l.forgetWatched(func(key string) bool { return !ws.cover(key) })
+	if len(ws.all) == 0 {
+		l.stopFeed()
 	}
-	ws.keys = nil
+}
+
+func (l *Locker) forgetWatched(which func(key string) bool) {
+	for key, k := range l.watches.keys {
+		if which(key) {
+			k.timer.Stop()
+			delete(l.watches.keys, key)
+		}
+	}
 }
 
 func (l *Locker) hintWatches(hint store.Hint) {
 	record, err := rules.Decode(hint.Value, hint.Revision)
 	l.mu.Lock()
 	defer l.release()
-	if err != nil || !slices.ContainsFunc(l.watches.all, func(w *scan) bool { return w.covers(hint.Key) }) {
+	if err != nil || !l.watches.cover(hint.Key) {
 		return
 	}
 	before := rules.Before(record, hint.Revision)

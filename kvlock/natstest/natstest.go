@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net"
 	"strconv"
+	"sync/atomic"
 	"testing"
 	"time"
 )
@@ -23,6 +24,12 @@ const (
 	portAttempts        = 100
 )
 
+// A process goes through the ports in order, so that it hands none out twice, and starts where others likely do not.
+var (
+	portOffset = rand.IntN(lastPort - firstPort)
+	portsTried atomic.Int64
+)
+
 // WaitFor returns once condition holds, and fails the test with what it waited for after a minute.
 func WaitFor(t testing.TB, what string, condition func() bool) {
 	t.Helper()
@@ -36,7 +43,7 @@ func WaitFor(t testing.TB, what string, condition func() bool) {
 // FreePort returns a loopback port that nothing listens on, for a server that must keep it over a restart.
 func FreePort() (port int, err error) {
 	for range portAttempts {
-		port = firstPort + rand.IntN(lastPort-firstPort)
+		port = firstPort + (portOffset+int(portsTried.Add(1)))%(lastPort-firstPort)
 		var listener net.Listener
 		if listener, err = net.Listen("tcp", address(port)); err == nil {
 			return port, listener.Close()

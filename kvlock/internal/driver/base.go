@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"math"
+
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/rules"
 	"github.com/natslock/natslock/protocol"
@@ -17,6 +19,7 @@ type base struct {
 	highest  uint64        // the highest revision ever seen
 	guessed  bool          // nothing has been seen yet
 	outdated bool          // it must be read before anything else
+	rumour   uint64        // a revision that may exist; only a read begun afterwards settles it
 
 	hint struct { // the newest that has come, not yet decoded
 		revision uint64
@@ -42,7 +45,10 @@ func (d *Driver) Hint(revision uint64, value []byte) {
 }
 
 // Recheck has the key read again, as hints may have been missed.
-func (d *Driver) Recheck() { d.base.outdated = true }
+func (d *Driver) Recheck() { d.Rumour(math.MaxUint64) }
+
+// Rumour has the key read again, unless the driver comes to know a revision as high in another way.
+func (d *Driver) Rumour(revision uint64) { d.base.rumour = max(d.base.rumour, revision) }
 
 // adoptHint waits for a write's own outcome, since most hints are of that very write.
 func (d *Driver) adoptHint() {

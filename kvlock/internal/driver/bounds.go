@@ -36,8 +36,10 @@ const (
 	// listenAfterWrites is how many writes make a key busy enough to follow its hints and requests to yield.
 	listenAfterWrites = 3
 
+	// The others pause until the asker has written, or for tripsToWrite of its round trips, within these bounds.
+	minYield, maxYield = 200 * time.Millisecond, time.Second
+	tripsToWrite       = 6
 	yieldAfterRefusals = 2
-	maxYield           = 200 * time.Millisecond
 	maxYieldAskers     = 1024
 
 	// The lost event comes a tenth of the lease before its end, within these bounds.

@@ -12,12 +12,14 @@ type removal struct {
 	tokens []uint64
 	lease  rules.Lease // of the grant that an unlock ends
 	reply  protocol.Reply
+	over   uint64 // the revision that its write expected
 }
 
 // foldChange folds an unlock, renew or force_unlock. Each needs a write, since only that shows that the base was not stale.
 func (d *Driver) foldChange(p *plan, r *Request) {
 	p.write = true
 	selector := rules.Selector{Lease: r.lease, Owner: r.Owner, Token: r.Token}
+	d.reviewRefused(r)
 	if r.removal != nil {
 		selector.Tokens = r.removal.tokens
 	}
@@ -29,6 +31,18 @@ func (d *Driver) foldChange(p *plan, r *Request) {
 		p.unlock(r, selector)
 	default:
 		p.force(r, selector)
+	}
+}
+
+// reviewRefused takes a refused removal for an unknown one if the record shows that it landed, or no longer shows that it did not.
+func (d *Driver) reviewRefused(r *Request) {
+	record := d.base.record
+	for _, tried := range r.refused {
+		ended, recorded := record.EndOf(tried.tokens[len(tried.tokens)-1])
+		gone := !slices.ContainsFunc(record.Holders, func(h rules.Holder) bool { return slices.Contains(tried.tokens, h.Token) })
+		if recorded && ended.By == r.stamp() || r.removal == nil && !recorded && gone && !record.RecallsSince(tried.over) {
+			r.removal = tried
+		}
 	}
 }
 

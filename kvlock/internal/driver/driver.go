@@ -28,6 +28,7 @@ type Output struct {
 
 	Wake    clock.Instant // step again by then
 	Starved bool          // step again as soon as I/O may start
+	Upkeep  bool          // it looks after holders or waiters, who should not wait behind new requests
 	Idle    bool          // the driver has nothing to do, and may be dropped
 }
 
@@ -44,9 +45,10 @@ type Driver struct {
 	now  clock.Instant
 	out  Output
 
-	open  timers
-	inbox []*Request // those that have not started, in order of arrival
-	due   []*Request // started lock requests whose attempt or last look is due
+	open       timers
+	inbox      []*Request // those that have not started, in order of arrival
+	inboxStale bool       // some of them have started since it was last cleared
+	due        []*Request // started lock requests whose attempt or last look is due
 
 	contenders map[rules.Lease]*contender
 	queue      list.List // of *contender, in order of arrival
@@ -123,6 +125,7 @@ func (d *Driver) Step(now clock.Instant, mayStart bool) Output {
 	if len(d.open) > 0 {
 		d.wakeBy(d.open[0].wake)
 	}
+	d.out.Upkeep = len(d.holds) > 0 || len(d.open) > len(d.inbox) || d.chores.any()
 	d.out.Idle = d.link.pending == nil && !d.busy()
 	d.out.Listen = d.link.listens || d.link.writes >= listenAfterWrites || d.followed()
 	out := d.out
@@ -157,7 +160,9 @@ func (d *Driver) runTimers() {
 			r.wakeAt(r.giveUp)
 		}
 	}
-	d.inbox = slices.DeleteFunc(d.inbox, func(r *Request) bool { return r.started })
+	if d.inboxStale {
+		d.inbox, d.inboxStale = slices.DeleteFunc(d.inbox, func(r *Request) bool { return r.started }), false
+	}
 	d.due = slices.DeleteFunc(d.due, func(r *Request) bool { return r.answered })
 }
 
@@ -181,7 +186,7 @@ func (d *Driver) work(mayStart bool) (again bool) {
 	case !d.node.Clock.Known():
 		d.out.Starved = true
 	case !d.reached(d.link.retryAt):
-	case d.base.outdated:
+	case d.base.outdated || d.base.rumour > d.base.highest:
 		d.read(mayStart)
 	case d.base.err != nil:
 		d.refuseUnreadable(mayStart)

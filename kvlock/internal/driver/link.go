@@ -20,7 +20,7 @@ type Outcome int
 // The outcomes.
 const (
 	OK      Outcome = iota
-	Refused         // the write's revision check failed, or another write was in flight
+	Refused         // the write's revision check failed, or another write was in flight; while two servers lead, it may land all the same
 	NotSent         // it never reached the store
 	Unknown         // a write may have landed, or may yet
 )
@@ -53,16 +53,15 @@ type pending struct {
 }
 
 func (l *link) explain() string {
-	message := "the store did not answer in time, so the outcome is unknown"
 	if l.lastErr != nil {
-		message += ": " + l.lastErr.Error()
+		return "the store cannot be used, so the outcome is unknown: " + l.lastErr.Error()
 	}
-	return message
+	return "the store did not answer in time, so the outcome is unknown"
 }
 
 func (d *Driver) read(mayStart bool) {
 	if d.out.Starved = !mayStart; mayStart {
-		d.link.pending, d.out.IO = &pending{sent: d.now}, &IO{}
+		d.link.pending, d.out.IO, d.base.rumour = &pending{sent: d.now}, &IO{}, 0
 	}
 }
 
@@ -95,7 +94,7 @@ func (d *Driver) Done(now clock.Instant, result Result) {
 	}
 	switch {
 	case result.Outcome == Refused:
-		d.refused()
+		d.refused(now.Sub(io.sent))
 	case result.Outcome != OK:
 		d.failed(io.plan != nil && result.Outcome == Unknown)
 	case io.plan != nil:
@@ -117,7 +116,7 @@ func (d *Driver) acked(io *pending, revision uint64) {
 	d.standOnWrite(io.plan)
 }
 
-func (d *Driver) refused() {
+func (d *Driver) refused(trip time.Duration) {
 	d.link.listens, d.base.outdated = true, true
 	if again := d.link.refusedAt == d.base.revision+1; again { // so the read in between showed nothing new
 		d.pause(backoffAfterRefusal)
@@ -125,7 +124,7 @@ func (d *Driver) refused() {
 		d.link.backoff = 0
 	}
 	d.link.refusedAt = d.base.revision + 1
-	d.askToYield()
+	d.askToYield(trip)
 }
 
 func (d *Driver) failed(mayHaveLanded bool) {

@@ -28,7 +28,8 @@ type Request struct {
 	attempts  int
 	seen      uint64 // the revision at which it started; an unlock that is recorded later came after it
 
-	removal *removal // what it removed in a write whose outcome is unknown
+	removal *removal   // what it removed in a write whose outcome is unknown
+	refused []*removal // what it removed in writes that were refused; its time to give up bounds them
 
 	wake       clock.Instant
 	timerIndex int
@@ -58,7 +59,7 @@ func (r *Request) terms() rules.Terms {
 
 func (r *Request) start() {
 	if !r.started {
-		r.started = true
+		r.started, r.driver.inboxStale = true, true
 		r.session.unstarted--
 	}
 }

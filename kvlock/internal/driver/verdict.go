@@ -57,10 +57,16 @@ func (d *Driver) sent(v *verdict, outcome Outcome) {
 	r := v.request
 	if v.kind == granted {
 		r.contender.writing = false
-		r.contender.doubt = r.contender.doubt || outcome == OK || outcome == Unknown
+		r.contender.doubt = r.contender.doubt || outcome != NotSent
 	}
-	if v.kind == removed && outcome == Unknown && r.removal == nil {
+	if v.kind != removed || r.removal != nil {
+		return
+	}
+	if outcome == Unknown {
 		r.removal = v.removal
+	} else if outcome == Refused {
+		v.removal.over = d.base.revision
+		r.refused = append(r.refused, v.removal)
 	}
 }
 

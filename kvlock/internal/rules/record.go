@@ -122,6 +122,11 @@ func (r *Record) EndOf(token uint64) (Ended, bool) {
 	return Ended{}, false
 }
 
+// RecallsSince reports whether the record still lists every grant that ended after a revision.
+func (r *Record) RecallsSince(revision uint64) bool {
+	return len(r.Ended) < maxEnded || r.Ended[0].Revision <= revision
+}
+
 func (r *Record) find(wanted func(*Holder) bool) *Holder {
 	for i := range r.Holders {
 		if wanted(&r.Holders[i]) {

@@ -13,6 +13,7 @@ const (
 	lostWrites  faultKind = "lost request"
 	lateWrites  faultKind = "late write"
 	staleLeader faultKind = "cut-off leader"
+	twoLeaders  faultKind = "two leaders"
 	inFlight    faultKind = "error 10164"
 	lostHints   faultKind = "dropped hint"
 	slowLink    faultKind = "slow link"
@@ -24,7 +25,8 @@ const (
 )
 
 var faultKinds = []faultKind{
-	lostAcks, lostAcks, lostWrites, lateWrites, staleLeader, inFlight, lostHints, slowLink, cutLink, failover, pause, kill, stop,
+	lostAcks, lostAcks, lostWrites, lateWrites, staleLeader, twoLeaders, inFlight, lostHints,
+	slowLink, cutLink, failover, pause, kill, stop,
 }
 
 const everyHost = -1

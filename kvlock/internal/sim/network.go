@@ -44,6 +44,9 @@ func (x *exchange) arrive() {
 		x.lose()
 	} else if f := x.strikes(staleLeader, x.from); f != nil {
 		x.askCutOffLeader(f.frozen)
+	} else if x.io.Value != nil && x.strikes(twoLeaders, x.from) != nil {
+		x.answer(driver.Result{Outcome: driver.Refused}) // by the deposed one, while the other takes the write
+		x.after(pick(x.dice, 0, x.upTo(50*ms)), x.landLate)
 	} else if x.io.Value != nil && (x.percent(x.busyKey) || x.strikes(inFlight, x.from) != nil) {
 		x.answer(driver.Result{Outcome: driver.Refused})
 	} else {

@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/natslock/natslock/kvlock/internal/driver"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -27,7 +28,7 @@ func (s *stage) play(words []string) {
 		s.playStore(args)
 	case "close", "drop":
 		s.conns[args[0]].end(verb == "close")
-	case "hold", "land", "ack", "lose", "heal", "stale", "deaf", "latency":
+	case "hold", "land", "ack", "lose", "refuse", "heal", "stale", "deaf", "latency":
 		s.playLink(verb, s.actor(args[0]), args[1:])
 	case "kill":
 		s.actor(args[0]).kill()
@@ -75,6 +76,8 @@ func (s *stage) playLink(verb string, a *actor, args []string) {
 	case "ack":
 		h := a.held[len(a.held)-1]
 		h.finish(*h.result)
+	case "refuse":
+		a.held[len(a.held)-1].finish(driver.Result{Outcome: driver.Refused})
 	case "lose":
 		a.held[len(a.held)-1].lose()
 	case "heal":

@@ -24,6 +24,7 @@ type Info struct {
 	Leader                    string
 	Replicas, CurrentReplicas int
 
+	MaxPayload int64
 	HintPrefix string // differs for a bucket that has been created anew
 }
 
@@ -43,7 +44,7 @@ func (s *Store) Refresh(ctx context.Context) (Info, error) {
 	case err != nil:
 		return Info{}, err
 	case len(found.info.Unsafe) > 0:
-		return Info{}, s.shut(fmt.Errorf("%w: in the bucket %s, %s; name a bucket that does not exist yet, and natslock creates it",
+		return Info{}, s.shut(fmt.Errorf("%w: in the bucket %s, %s; change that, or name a new bucket for natslock to create",
 			ErrUnusable, s.bucket, strings.Join(found.info.Unsafe, "; ")))
 	}
 	s.state.Store(&found)
@@ -77,6 +78,7 @@ func (s *Store) look(ctx context.Context) (state, error) {
 func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {
 	config := &stream.Config
 	info := Info{Now: stream.TimeStamp, Domain: stream.Domain, Unsafe: s.unsafe(config), Replicas: config.Replicas, CurrentReplicas: 1}
+	info.MaxPayload = s.nc.MaxPayload()
 	if config.RePublish != nil {
 		info.HintPrefix = strings.TrimSuffix(config.RePublish.Destination, ">")
 	}

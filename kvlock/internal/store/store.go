@@ -5,9 +5,6 @@ package store
 import (
 	"context"
 	"errors"
-	"fmt"
-	"slices"
-	"strings"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
@@ -16,16 +13,21 @@ import (
 	"github.com/natslock/natslock/kvlock/internal/keyname"
 )
 
-// A write that returns an error other than ErrRefused or ErrNotSent may have landed, or may yet.
+// A write that returns an error other than these may have landed, or may yet. So may one that a deposed leader refuses.
 var (
 	ErrRefused  = errors.New("the key has another revision, or another write is in flight")
-	ErrNotSent  = errors.New("the store cannot be reached")
+	ErrNotSent  = errors.New("nothing was sent")
 	ErrNoBucket = errors.New("there is no such bucket")
 	ErrUnusable = errors.New("this store cannot keep locks safely")
 
 	errNotConnected = errors.New("there is no connection to NATS")
 	errNotOpen      = errors.New("the bucket is not open yet")
 )
+
+// notSent is ErrNotSent in the words of its cause.
+type notSent struct{ error }
+
+func (notSent) Is(target error) bool { return target == ErrNotSent }
 
 // Store is one bucket. It is safe for concurrent use.
 type Store struct {
@@ -69,9 +71,9 @@ func (s *Store) usable() (*state, error) {
 	current := s.state.Load()
 	switch {
 	case !s.nc.IsConnected():
-		return nil, fmt.Errorf("%w: %w", ErrNotSent, errNotConnected)
+		return nil, notSent{errNotConnected}
 	case current.err != nil:
-		return nil, fmt.Errorf("%w: %w", ErrNotSent, current.err)
+		return nil, notSent{current.err}
 	}
 	return current, nil
 }
@@ -90,26 +92,4 @@ func (s *Store) Read(ctx context.Context, key string) (value []byte, revision ui
 		return nil, 0, err
 	}
 	return stored.Data, stored.Sequence, nil
-}
-
-// Keys returns the keys that have a value and that wanted accepts, in order.
-func (s *Store) Keys(ctx context.Context, wanted func(key string) bool) (keys []string, err error) {
-	if _, err := s.usable(); err != nil {
-		return nil, err
-	}
-	stream, err := s.js.Stream(ctx, s.streamName()) // a handle of its own, since Info writes to it
-	if err != nil {
-		return nil, err
-	}
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(s.keyPrefix+"*"))
-	if err != nil {
-		return nil, err
-	}
-	for subject := range info.State.Subjects {
-		if key, ok := keyname.Unescape(strings.TrimPrefix(subject, s.keyPrefix)); ok && wanted(key) {
-			keys = append(keys, key)
-		}
-	}
-	slices.Sort(keys)
-	return keys, nil
 }

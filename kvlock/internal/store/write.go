@@ -70,7 +70,7 @@ func (s *Store) publish(ctx context.Context, msg *nats.Msg) (revision uint64, er
 	reply, err := s.nc.RequestMsgWithContext(ctx, msg)
 	switch {
 	case errors.Is(err, nats.ErrNoResponders), errors.Is(err, nats.ErrReconnectBufExceeded), errors.Is(err, nats.ErrMaxPayload):
-		return 0, fmt.Errorf("%w: %w", ErrNotSent, err)
+		return 0, notSent{err}
 	case err != nil:
 		return 0, err
 	}

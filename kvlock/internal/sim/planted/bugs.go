@@ -32,6 +32,8 @@ var bugs = []bug{
 		"h.Binding == binding", "h.Binding != \"\""},
 	{"a removal is tried again on the next holder", "driver/changes.go",
 		"selector.Tokens = r.removal.tokens", "selector.Tokens = nil"},
+	{"a refusal is taken as proof that a removal did not land", "driver/changes.go",
+		"d.reviewRefused(r)", ""},
 	{"not_held trusts a read that may be stale", "driver/changes.go",
 		"p.write = true", "defer func() { p.write = p.write || p.verdicts[len(p.verdicts)-1].kind != refused }()"},
 	{"a lock is refused from memory", "driver/verdict.go",
