@@ -55,6 +55,8 @@ func (w *world) planFaults(start moment) {
 		switch kind {
 		case failover:
 			f.host, f.chance, f.to = everyHost, 100, min(f.to, f.from+10*time.Second)
+		case twoLeaders: // until the deposed one hears of the other
+			f.to = min(f.to, f.from+700*ms)
 		case cutLink:
 			f.chance = 100
 		case pause, kill, stop:
