@@ -62,9 +62,10 @@ func (d *Driver) sent(v *verdict, outcome Outcome) {
 	if v.kind != removed || r.removal != nil {
 		return
 	}
-	if outcome == Unknown {
+	switch outcome {
+	case Unknown:
 		r.removal = v.removal
-	} else if outcome == Refused {
+	case Refused:
 		v.removal.over = d.base.revision
 		r.refused = append(r.refused, v.removal)
 	}

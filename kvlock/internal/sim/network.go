@@ -42,14 +42,17 @@ func (w *world) start(from *sidecar, key string, io driver.IO, done func(driver.
 func (x *exchange) arrive() {
 	if x.strikes(failover, x.from) != nil {
 		x.lose()
-	} else if f := x.strikes(staleLeader, x.from); f != nil {
-		x.askCutOffLeader(f.frozen)
-	} else if x.io.Value != nil && x.strikes(twoLeaders, x.from) != nil {
+		return
+	}
+	switch stale, writes := x.strikes(staleLeader, x.from), x.io.Value != nil; {
+	case stale != nil:
+		x.askCutOffLeader(stale.frozen)
+	case writes && x.strikes(twoLeaders, x.from) != nil:
 		x.answer(driver.Result{Outcome: driver.Refused}) // by the deposed one, while the other takes the write
 		x.after(pick(x.dice, 0, x.upTo(50*ms)), x.landLate)
-	} else if x.io.Value != nil && (x.percent(x.busyKey) || x.strikes(inFlight, x.from) != nil) {
+	case writes && (x.percent(x.busyKey) || x.strikes(inFlight, x.from) != nil):
 		x.answer(driver.Result{Outcome: driver.Refused})
-	} else {
+	default:
 		x.answer(x.apply())
 	}
 }

@@ -16,10 +16,12 @@ const ms = time.Millisecond
 
 // The histories are written in milliseconds. Every lease is 1000 long.
 
+func at(millis int) time.Duration { return time.Duration(millis) * ms }
+
 type option func(*history.Op)
 
-func request(op protocol.Op, lease string, call, ret time.Duration, options []option) *history.Op {
-	o := &history.Op{Client: "client", Via: "sidecar", Call: call * ms, Return: ret * ms}
+func request(op protocol.Op, lease string, call, ret int, options []option) *history.Op {
+	o := &history.Op{Client: "client", Via: "sidecar", Call: at(call), Return: at(ret)}
 	o.Request = history.Request{Op: op, Key: "k", Lease: lease}
 	if op == protocol.OpLock {
 		o.Owner, o.TTL = "owner-"+lease, 1000*ms
@@ -30,19 +32,19 @@ func request(op protocol.Op, lease string, call, ret time.Duration, options []op
 	return o
 }
 
-func lock(lease string, call, ret time.Duration, options ...option) *history.Op {
+func lock(lease string, call, ret int, options ...option) *history.Op {
 	return request(protocol.OpLock, lease, call, ret, options)
 }
 
-func renew(lease string, call, ret time.Duration, options ...option) *history.Op {
-	return request(protocol.OpRenew, lease, call, ret, options)
+func renewA(call, ret int, options ...option) *history.Op {
+	return request(protocol.OpRenew, "a", call, ret, options)
 }
 
-func unlock(lease string, call, ret time.Duration, options ...option) *history.Op {
+func unlock(lease string, call, ret int, options ...option) *history.Op {
 	return request(protocol.OpUnlock, lease, call, ret, options)
 }
 
-func forceAll(call, ret time.Duration, options ...option) *history.Op {
+func forceAll(call, ret int, options ...option) *history.Op {
 	return request(protocol.OpForceUnlock, "", call, ret, append(options, func(o *history.Op) { o.All = true }))
 }
 
@@ -85,8 +87,8 @@ func run(ops ...*history.Op) *history.History {
 	return &history.History{Length: time.Minute, Ops: ops}
 }
 
-func during(target string, effect history.Effect, from, to time.Duration, h *history.History) *history.History {
-	h.Faults = append(h.Faults, history.Fault{Target: target, Effect: effect, Start: from * ms, Healed: to * ms, Recovered: to * ms})
+func during(target string, effect history.Effect, from, to int, h *history.History) *history.History {
+	h.Faults = append(h.Faults, history.Fault{Target: target, Effect: effect, Start: at(from), Healed: at(to), Recovered: at(to)})
 	return h
 }
 
@@ -102,11 +104,11 @@ var histories = map[string]struct {
 	"two holders":          {run(lock("a", 0, 10, token(1)), lock("b", 990, 1009, token(2))), []string{"exclusion", porcupine}},
 	"a grant after expiry": {run(lock("a", 0, 10, token(1)), lock("b", 990, 1010, token(2))), nil},
 	"a grant during a renewed lease": {
-		run(lock("a", 0, 10, token(1)), renew("a", 500, 510, token(1)), lock("b", 1200, 1210, token(2))),
+		run(lock("a", 0, 10, token(1)), renewA(500, 510, token(1)), lock("b", 1200, 1210, token(2))),
 		[]string{"exclusion", porcupine},
 	},
 	"a grant after a renewal without an answer": {
-		run(lock("a", 0, 10, token(1)), renew("a", 500, 510, unavailable), lock("b", 1200, 1210, token(2))), nil,
+		run(lock("a", 0, 10, token(1)), renewA(500, 510, unavailable), lock("b", 1200, 1210, token(2))), nil,
 	},
 	"a grant after an unlock without an answer": {
 		run(lock("a", 0, 10, token(1)), unlock("a", 20, 30, unavailable), lock("b", 40, 50, token(2))), nil,
@@ -115,7 +117,7 @@ var histories = map[string]struct {
 		run(lock("a", 0, 10, token(1)), unlock("a", 20, 30, byOwner, done), lock("b", 40, 50, token(2))), nil,
 	},
 	"a revived lease": {
-		run(lock("a", 0, 10, token(1)), unlock("a", 20, 30, done), renew("a", 40, 50, token(1))), []string{porcupine},
+		run(lock("a", 0, 10, token(1)), unlock("a", 20, 30, done), renewA(40, 50, token(1))), []string{porcupine},
 	},
 	"one grant unlocked twice": {
 		run(lock("a", 0, 10, token(1)), unlock("a", 20, 30, done), unlock("a", 40, 50, done)), []string{porcupine},
@@ -150,7 +152,7 @@ var histories = map[string]struct {
 	"tokens that race":  {run(lock("a", 0, 10, shared, token(2)), lock("b", 5, 50, shared, token(1))), nil},
 	"a token too large": {run(lock("a", 0, 10, token(1<<53))), []string{"fencing tokens"}},
 	"a renewal with another token": {
-		run(lock("a", 0, 10, token(1)), renew("a", 1020, 1030, token(2))), []string{"fencing tokens"},
+		run(lock("a", 0, 10, token(1)), renewA(1020, 1030, token(2))), []string{"fencing tokens"},
 	},
 	"a repeat with another token": {
 		run(lock("a", 0, 10, shared, token(1)), lock("a", 20, 30, shared, token(2))), []string{"exclusion", porcupine},
@@ -161,7 +163,7 @@ var histories = map[string]struct {
 	"an overstated lease":  {run(lock("a", 0, 10, token(1), func(o *history.Op) { o.Answer.Remaining += ms })), []string{"times not overstated"}},
 	"a lease of no length": {run(lock("a", 0, 10, token(1), func(o *history.Op) { o.Answer.Remaining = 0 })), []string{"times not overstated"}},
 	"a renewal past the hard end": {
-		run(lock("a", 0, 10, token(1), func(o *history.Op) { o.MaxDuration = 1200 * ms }), renew("a", 500, 510, token(1))),
+		run(lock("a", 0, 10, token(1), func(o *history.Op) { o.MaxDuration = 1200 * ms }), renewA(500, 510, token(1))),
 		[]string{"times not overstated"},
 	},
 	"an expiry passed off as a release": {

@@ -15,11 +15,12 @@ import (
 const second = time.Second
 
 // grants returns a run with a lock request at each of the given seconds, which is granted a second later.
-func grants(key string, calls ...time.Duration) *history.History {
+func grants(key string, seconds ...int) *history.History {
 	h := &history.History{Length: 20 * second, Kinds: []string{"kill-sidecar", "kill-leader"}}
-	for i, call := range calls {
+	for i, n := range seconds {
+		call := time.Duration(n) * second
 		h.Ops = append(h.Ops, &history.Op{
-			Client: "client-1", Via: "sidecar-1", Call: call * second, Return: (call + 1) * second,
+			Client: "client-1", Via: "sidecar-1", Call: call, Return: call + second,
 			Request: history.Request{Op: protocol.OpLock, Key: key, Lease: strconv.Itoa(i), TTL: second},
 			Answer:  history.Answer{Result: protocol.ResultSuccess, Token: uint64(i + 1), Waited: second, Remaining: second},
 		})
