@@ -239,7 +239,7 @@ func TestEveryRuleHasAHistoryThatBreaksIt(t *testing.T) {
 func TestManyConcurrentReadersAreDecided(t *testing.T) {
 	var ops []*history.Op
 	for i := range 60 {
-		ops = append(ops, lock(strconv.Itoa(i), time.Duration(i), 100, shared, token(uint64(100-i))))
+		ops = append(ops, lock(strconv.Itoa(i), i, 100, shared, token(uint64(100-i))))
 	}
 	if violations := check.Run(run(ops...)).Violations(); len(violations) > 0 {
 		t.Error(violations)
