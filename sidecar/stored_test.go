@@ -12,7 +12,7 @@ import (
 func TestDataDirectoryOfFormatOneOpensWhole(t *testing.T) {
 	t.Parallel()
 	const (
-		lastToken = 198681756302848
+		lastToken = 198688737747776
 		// A bucket made anew would also give a higher token, but one that is higher by far.
 		tokensNearby = 64 * 100
 	)
@@ -23,7 +23,7 @@ func TestDataDirectoryOfFormatOneOpensWhole(t *testing.T) {
 	})
 	c := kit.Dial(t, s.Socket)
 
-	c.Ask(kit.Status("orders/42")).Is("success", `"owner":"wf-1"`, `"note":"ship it"`, `"token":198681756302720`)
+	c.Ask(kit.Status("orders/42")).Is("success", `"owner":"wf-1"`, `"note":"ship it"`, `"token":198688737747648`)
 	c.Ask(kit.Status("größe.*")).Is("success", `"owner":"reader-1"`, `"owner":"reader-2"`, `"mode":"shared"`)
 	c.Ask(kit.Lock("orders/42", "rival")).Is("failure", `"reason":"held"`)
 	c.Ask(kit.Unlock("orders/42", "stored-lease")).Is("success")

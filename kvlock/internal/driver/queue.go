@@ -129,7 +129,7 @@ func (d *Driver) cancelUnlockedElsewhere() {
 	if len(d.contenders) == 0 {
 		return
 	}
-	for _, entries := range [][]rules.Ended{d.base.record.Ended, d.base.record.Cancelled} {
+	for _, entries := range []rules.History{d.base.record.Ended, d.base.record.Cancelled} {
 		for _, e := range entries {
 			if (e.How == "" || e.How == protocol.EndedReleased) && !d.node.owns(e.By) {
 				d.cancel(e.Lease, func(r *Request) bool {

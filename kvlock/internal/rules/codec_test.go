@@ -6,6 +6,7 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -83,6 +84,22 @@ func TestGoldenRecordsAreWrittenAsTheyAreRead(t *testing.T) {
 	}
 }
 
+func TestHistoryIsStoredAsDifferences(t *testing.T) {
+	const stored = "A,released,n1.a,6400,5000,101 B,expired,,-64,-20,1 C,forced,n2.b,128,700,-102"
+	history := History{
+		{Lease: "A", How: protocol.EndedReleased, By: "n1.a", Token: 6400, At: 5000, Revision: 101},
+		{Lease: "B", How: protocol.EndedExpired, Token: 6336, At: 4980, Revision: 102},
+		{Lease: "C", How: protocol.EndedForced, By: "n2.b", Token: 6464, At: 5680},
+	}
+	if text, _ := history.MarshalText(); string(text) != stored {
+		t.Errorf("it is written as %s", text)
+	}
+	var read History
+	if err := read.UnmarshalText([]byte(stored)); err != nil || !slices.Equal(read, history) {
+		t.Errorf("it is read as %+v (%v)", read, err)
+	}
+}
+
 var unreadable = map[string]string{
 	`{"v":2,"holders":"of another shape"}`: "upgrade natslock",
 	`hello`:                                "not a lock record",
@@ -91,6 +108,8 @@ var unreadable = map[string]string{
 	`{"v":1} {"v":1}`:                      "not a lock record",
 	`{"v":1,"holders":[{"lease":"A"}]}`:    "a holder lacks",
 	`{"v":1,"holders":[{"ends_at":1}]}`:    "a holder lacks",
+	`{"v":1,"ended":"A,released"}`:         "an ending has 2 fields",
+	`{"v":1,"cancelled":"A,,n1.1,0,x,0"}`:  "an ending lacks a number",
 	`{"v":1,"queues":[{"id":"a"}]}`:        "a queue is empty",
 	`{"v":1,"holders":[{"lease":"A","ends_at":1,"place":64}]}`:               "a holder lacks",
 	`{"v":1,"holders":[{"lease":"A","ends_at":1,"token":9007199254740992}]}`: "a holder lacks",

@@ -76,7 +76,7 @@ func (d *Draft) end(h *Holder, how protocol.Ending, at clock.Time, by string) {
 	if how != protocol.EndedExpired {
 		h.Stamp = ""
 	}
-	d.Ended = remember(d.Ended, Ended{Lease: h.Lease, Token: h.Token, How: how, At: at, By: by})
+	d.Ended = d.Ended.with(Ended{Lease: h.Lease, Token: h.Token, How: how, At: at, By: by})
 	d.noteLast(protocol.Previous{Owner: h.Owner, Ended: how})
 }
 
@@ -101,7 +101,3 @@ func (d *Draft) sweep() (freed clock.Time) {
 
 // fading reports whether nothing but the clock margin keeps a holder listed. Nobody is shown such a one.
 func (d *Draft) fading(h *Holder) bool { return h.Ended != "" && h.takenUntil() <= d.Now.Early }
-
-func remember(list []Ended, entry Ended) []Ended {
-	return append(list[max(len(list)+1-maxEnded, 0):], entry)
-}

@@ -60,7 +60,7 @@ func (d *Draft) Unlock(h *Holder, by string) {
 
 // Cancel notes an unlock that found no grant, for a sidecar where that lease may be waiting.
 func (d *Draft) Cancel(lease Lease, by string) {
-	d.Cancelled = remember(d.Cancelled, Ended{Lease: lease, At: d.Now.Early, By: by})
+	d.Cancelled = d.Cancelled.with(Ended{Lease: lease, At: d.Now.Early, By: by})
 }
 
 // Force ends grants and their minimum holds for the request with the stamp by.

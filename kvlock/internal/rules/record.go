@@ -34,8 +34,8 @@ type Record struct {
 	Turn    Turn     `json:"turn,omitzero"`
 	Last    Last     `json:"last,omitzero"`
 
-	Ended     []Ended `json:"ended,omitempty"`     // the last grants that ended, oldest first
-	Cancelled []Ended `json:"cancelled,omitempty"` // the last unlocks that found no grant; apart, so that they push out no ending
+	Ended     History `json:"ended,omitempty"`     // the last grants that ended
+	Cancelled History `json:"cancelled,omitempty"` // the last unlocks that found no grant; apart, so that they push out no ending
 
 	// KeepUntil keeps the record in place, so that a stray write that expects no record cannot land.
 	KeepUntil clock.Time `json:"keep_until,omitempty"`
@@ -72,16 +72,6 @@ type Holder struct {
 	// Only that request's sidecar may give the grant back, and only while the stamp is there.
 	Stamp string          `json:"stamp,omitempty"`
 	Ended protocol.Ending `json:"ended,omitempty"`
-}
-
-// Ended is a grant that ended, or an unlock that found none.
-type Ended struct {
-	Lease    Lease           `json:"lease"`
-	Token    uint64          `json:"token,omitempty"`
-	How      protocol.Ending `json:"how,omitempty"`
-	At       clock.Time      `json:"at"`
-	By       string          `json:"by,omitempty"`  // the stamp of the request that did it
-	Revision uint64          `json:"rev,omitempty"` // filled in like a token
 }
 
 // Last is the ending that the next grant is told of.
@@ -143,7 +133,7 @@ func (r *Record) Settle(revision uint64) {
 			h.Token, h.Place = revision*MaxGrantsPerWrite+uint64(h.Place), 0
 		}
 	}
-	for _, list := range [][]Ended{r.Ended, r.Cancelled} {
+	for _, list := range []History{r.Ended, r.Cancelled} {
 		for i := range list {
 			if list[i].Revision == 0 {
 				list[i].Revision = revision
