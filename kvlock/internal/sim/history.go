@@ -89,7 +89,7 @@ func (w *world) pauses(s *sidecar) (spans []span) {
 	return spans
 }
 
-// grown returns a time of the contract, grown by some round trips and by what the servers' clocks differ.
+// grown returns a promised time, grown by some round trips and by what the servers' clocks differ.
 func (w *world) grown(promised time.Duration, trips int) time.Duration {
 	return promised + time.Duration(trips)*w.trip() + w.skew
 }
@@ -108,7 +108,7 @@ func (w *world) blur(c *call) time.Duration {
 // group is requests that would hold a key together.
 type group []*protocol.Request
 
-// fits is the rule of each mode, as the contract words it.
+// fits is the rule of each mode, as docs/protocol.md words it.
 func (g group) fits() bool {
 	return len(g) <= 1 || len(g) <= protocol.MaxHolders && !slices.ContainsFunc(g, func(r *protocol.Request) bool {
 		return !r.Shared() || r.Slots > 0 && len(g) > r.Slots

@@ -6,7 +6,7 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// job is a client with one lease. It locks, holds and lets go, in all the ways that the contract allows.
+// job is a client with one lease. It locks, holds and lets go, in all the ways that the protocol allows.
 type job struct {
 	*world
 	terms protocol.Request

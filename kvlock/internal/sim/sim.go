@@ -1,5 +1,5 @@
 // Package sim runs the real rules and key driver on several simulated sidecars, with a simulated
-// store, clocks and faults, and judges what the clients were told against the contract.
+// store, clocks and faults, and judges what the clients were told against the promises in docs/guarantees.md.
 // A seed decides everything, so a run replays exactly.
 package sim
 
