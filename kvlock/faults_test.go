@@ -7,6 +7,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
@@ -187,5 +188,31 @@ func TestAnswersComeWhileEveryCallToTheConnectionBlocks(t *testing.T) {
 		if reply := answer.next(); reply.Result == "" || reply.Result == protocol.ResultSuccess {
 			t.Errorf("got %s", must(reply.MarshalJSON()))
 		}
+	}
+}
+
+func TestASlowFirstAnswerDoesNotPutTheClockAhead(t *testing.T) {
+	a, _, server := pair(t)
+	link := natstest.StartLink(t, server.Addr())
+	nc := natstest.Connect(t, link.URL(), nats.CustomInboxPrefix("far"))
+	looks := must(a.nc.SubscribeSync("$JS.API.STREAM.INFO." + stream))
+	if err := a.nc.Flush(); err != nil {
+		t.Fatal(err)
+	}
+	link.Slow(time.Second)
+	far := start(t, nc, kvlock.Options{})
+	for !strings.HasPrefix(must(looks.NextMsg(patience)).Reply, "far.") {
+		continue
+	}
+	healed := time.Now()
+	link.Heal()
+	if err := far.ready(); err != nil {
+		t.Fatal(err)
+	}
+	roundTrip := time.Since(healed) + 10*time.Millisecond
+
+	far.must(lock("k", "me"))
+	if ahead := time.Until(a.status("k").Holders[0].GrantedAt); ahead > roundTrip {
+		t.Errorf("the grant is dated %v ahead, with round trips under %v", ahead, roundTrip)
 	}
 }

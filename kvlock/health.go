@@ -31,6 +31,8 @@ type health struct {
 	lost   bool  // the bucket was open, and the last look failed
 	fatal  error // why the bucket never will be open
 
+	lookNow chan struct{} // with room for one
+
 	probe            *probe
 	rollbackReported bool
 }
@@ -69,6 +71,7 @@ func (l *Locker) followStore() {
 		}
 		select {
 		case <-time.After(pause):
+		case <-l.health.lookNow:
 		case <-connected:
 			l.mu.Lock()
 			l.catchUp()
@@ -91,12 +94,30 @@ func (l *Locker) lookOrCreate() error {
 	return l.look()
 }
 
-func (l *Locker) look() error {
+func (l *Locker) askStore() (info store.Info, sent, received clock.Instant, err error) {
 	ctx, cancel := context.WithTimeout(l.life, driver.IOTimeout)
 	defer cancel()
-	sent := now()
-	info, err := l.store.Refresh(ctx)
-	received := now()
+	sent = now()
+	info, err = l.store.Refresh(ctx)
+	return info, sent, now(), err
+}
+
+// noteTrip asks for the time anew when the store has become much quicker than when it last told it.
+func (l *Locker) noteTrip(trip time.Duration) {
+	if !l.health.lost && l.node.Clock.Improvable(trip) {
+		select {
+		case l.health.lookNow <- struct{}{}:
+		default:
+		}
+	}
+}
+
+func (l *Locker) look() error {
+	info, sent, received, err := l.askStore()
+	// A first answer is often held up by an election. No other goroutine sets opened.
+	if err == nil && !l.health.opened && received.Sub(sent) > clock.Coarse {
+		info, sent, received, err = l.askStore()
+	}
 	if err != nil {
 		return err
 	}

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 
+	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/driver"
 	"github.com/natslock/natslock/kvlock/internal/store"
 )
@@ -20,7 +21,8 @@ func (l *Locker) startIO(k *key, io *driver.IO) {
 		if hints != nil {
 			<-hints.made // or a change just after this I/O would go unheard
 		}
-		l.finishIO(k, l.perform(k.Key, io, contested))
+		sent := now()
+		l.finishIO(k, sent, l.perform(k.Key, io, contested))
 	})
 }
 
@@ -46,7 +48,7 @@ func (l *Locker) perform(key string, io *driver.IO, contested bool) (result driv
 	return result
 }
 
-func (l *Locker) finishIO(k *key, result driver.Result) {
+func (l *Locker) finishIO(k *key, sent clock.Instant, result driver.Result) {
 	l.mu.Lock()
 	defer l.release()
 	l.slots.inFlight--
@@ -55,6 +57,7 @@ func (l *Locker) finishIO(k *key, result driver.Result) {
 		l.stats.StoreErrors++
 	} else {
 		l.slots.lastAnswer = at
+		l.noteTrip(at.Sub(sent))
 	}
 	if result.Outcome == driver.Refused {
 		l.stats.Conflicts++

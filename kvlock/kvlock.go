@@ -114,8 +114,9 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	}
 	l := &Locker{
 		nc: nc, store: bucket, options: options, log: cmp.Or(options.Logger, slog.Default()),
-		node: driver.Node{ID: rand.Text()[:nodeIDLength], Name: options.shownName()},
-		keys: keys{byName: map[string]*key{}}, alarms: newAlarms(), hints: newHints(), scans: newScans(),
+		health: health{lookNow: make(chan struct{}, 1)},
+		node:   driver.Node{ID: rand.Text()[:nodeIDLength], Name: options.shownName()},
+		keys:   keys{byName: map[string]*key{}}, alarms: newAlarms(), hints: newHints(), scans: newScans(),
 		waits: map[*wait]struct{}{},
 	}
 	l.life, l.end = context.WithCancel(context.Background())

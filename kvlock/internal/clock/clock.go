@@ -11,6 +11,10 @@ const (
 	// Margin is how far the clocks of the NATS servers may differ.
 	Margin = 100 * time.Millisecond
 
+	// Coarse is the round trip above which a reading is worth taking again. An estimate that is
+	// as wide lengthens leases by that much, and misdates a waiter's arrival by half of it.
+	Coarse = 10 * time.Millisecond
+
 	// driftDivisor bounds how fast a monotonic clock and a server's run apart: by one part in this many.
 	driftDivisor = 2000
 )
@@ -66,6 +70,11 @@ func (e *Estimate) Observe(sent, received Instant, server Time) {
 		seen = Interval{Early: max(old.Early, seen.Early), Late: min(old.Late, seen.Late)}
 	}
 	e.at, e.then = received, seen
+}
+
+// Improvable reports whether the estimate is coarse, and a reading with this round trip would narrow it by much.
+func (e *Estimate) Improvable(trip time.Duration) bool {
+	return e.then.Late.Sub(e.then.Early) > max(Coarse, 2*trip)
 }
 
 // At returns the server's time at an instant, past or present.

@@ -85,3 +85,17 @@ func TestWhenClosesInOnATimeInAFewWakeUps(t *testing.T) {
 		}
 	}
 }
+
+func TestOnlyACoarseEstimateIsImprovable(t *testing.T) {
+	const ms = time.Millisecond
+	for _, c := range []struct {
+		then, now time.Duration // round trips
+		want      bool
+	}{{time.Second, 2 * ms, true}, {30 * ms, 2 * ms, true}, {5 * ms, ms / 10, false}, {300 * ms, 200 * ms, false}} {
+		var e Estimate
+		e.Observe(1, Instant(1).Add(c.then), 1)
+		if got := e.Improvable(c.now); got != c.want {
+			t.Errorf("after a reading in %v, with a round trip of %v: %v", c.then, c.now, got)
+		}
+	}
+}

@@ -82,8 +82,11 @@ func (d *Draft) Disconnect(binding string) {
 
 // Renew extends a lease from now, by terms.TTL or as last time. It never shortens one, and never passes the hard end.
 func (d *Draft) Renew(h *Holder, terms Terms) {
-	if terms.TTL > 0 {
-		h.TTL = protocol.MillisOf(terms.TTL)
+	if ttl := protocol.MillisOf(terms.TTL); ttl > 0 {
+		if ttl < h.TTL {
+			h.OldTTL = max(h.OldTTL, h.TTL)
+		}
+		h.TTL = ttl
 	}
 	h.Stamp = ""
 	h.bind(terms)
@@ -96,8 +99,11 @@ func (d *Draft) Renew(h *Holder, terms Terms) {
 // Renewable reports whether a renewal can still move the holder's end.
 func (h *Holder) Renewable() bool { return h.HardEnd == 0 || h.EndsAt < h.HardEnd }
 
-// Left returns how long the lease surely lasts.
-func (d *Draft) Left(h *Holder) time.Duration { return h.EndsAt.Sub(d.Now.Late) }
+// Left returns how long the lease surely lasts. It is never more than was asked for, although
+// a sidecar that knew the time less well has set a later end.
+func (d *Draft) Left(h *Holder) time.Duration {
+	return min(h.EndsAt.Sub(d.Now.Late), max(h.TTL, h.OldTTL).Duration())
+}
 
 func (h *Holder) bind(terms Terms) {
 	if terms.Binding != "" {

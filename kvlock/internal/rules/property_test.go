@@ -78,3 +78,15 @@ func checkStep(old, next *Record, now clock.Time) error {
 	}
 	return nil
 }
+
+func TestNoMoreIsLeftThanWasAskedFor(t *testing.T) {
+	unsure := (&Record{Version: version}).At(clock.Interval{Early: goldenTime, Late: goldenTime.Add(time.Second)})
+	unsure.Grant(Terms{Lease: "A", TTL: 2 * time.Second})
+	sure := unsure.Finish().At(exactly(goldenTime))
+	for _, ttl := range []time.Duration{0, time.Second, 100 * time.Millisecond} {
+		h := sure.Live("A")
+		if sure.Renew(h, Terms{TTL: ttl}); sure.Left(h) != 2*time.Second {
+			t.Errorf("after a renewal by %v, %v is left of a lease of 2s", ttl, sure.Left(h))
+		}
+	}
+}

@@ -61,6 +61,7 @@ type Holder struct {
 	Place int    `json:"place,omitempty"`
 
 	TTL       protocol.Millis `json:"ttl_ms"`
+	OldTTL    protocol.Millis `json:"old_ttl_ms,omitempty"` // the longest before a renewal asked for less; never beside a Stamp
 	GrantedAt clock.Time      `json:"granted_at"`
 	EndsAt    clock.Time      `json:"ends_at"` // only grows, and never passes HardEnd
 	HardEnd   clock.Time      `json:"hard_end,omitempty"`
