@@ -116,6 +116,12 @@ var histories = map[string]struct {
 	"a grant after an unlock by owner": {
 		run(lock("a", 0, 10, token(1)), unlock("a", 20, 30, byOwner, done), lock("b", 40, 50, token(2))), nil,
 	},
+	"an unlock that was sent ahead of its lock": {
+		run(unlock("a", 0, 30, done), lock("a", 5, 15, token(1)), lock("b", 40, 50, token(2))), nil,
+	},
+	"an unlock that was over before its lock": {
+		run(unlock("a", 0, 4, refused), lock("a", 5, 15, token(1)), lock("b", 40, 50, token(2))), []string{"exclusion", porcupine},
+	},
 	"a revived lease": {
 		run(lock("a", 0, 10, token(1)), unlock("a", 20, 30, done), renewA(40, 50, token(1))), []string{porcupine},
 	},

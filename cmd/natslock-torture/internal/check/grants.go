@@ -52,17 +52,21 @@ func keysOf(h *history.History, c *conditions) []*key {
 
 func (k *key) findLeases() {
 	byLease, byOwner := map[string]*lease{}, map[string]*lease{}
+	early := map[string][]*history.Op{} // by lease: a cancelling unlock can be sent ahead of its lock, and land behind it
 	for _, op := range k.ops {
 		l := byLease[op.Lease]
 		if op.Lease == "" {
 			l = byOwner[op.Owner]
 		}
-		if l == nil && op.Op == protocol.OpLock {
-			l = &lease{}
-			byLease[op.Lease], byOwner[op.Owner], k.leases = l, l, append(k.leases, l)
-		}
-		if l != nil {
+		switch {
+		case l != nil:
 			l.ops = append(l.ops, op)
+		case op.Op == protocol.OpLock:
+			over := func(unlock *history.Op) bool { return !unlock.Unknown() && unlock.Return < op.Call }
+			l = &lease{ops: append([]*history.Op{op}, slices.DeleteFunc(early[op.Lease], over)...)}
+			byLease[op.Lease], byOwner[op.Owner], k.leases = l, l, append(k.leases, l)
+		case op.Op == protocol.OpUnlock:
+			early[op.Lease] = append(early[op.Lease], op)
 		}
 	}
 }
