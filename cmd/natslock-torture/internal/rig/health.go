@@ -28,6 +28,7 @@ const (
 
 func (r *Rig) observe() (err error) {
 	r.observer, err = nats.Connect(r.directURLs(), nats.RetryOnFailedConnect(true), nats.MaxReconnects(-1),
+		nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}), // the faults cause these, and the default prints them
 		nats.ReconnectWait(100*time.Millisecond), nats.ReconnectBufSize(-1))
 	return err
 }
