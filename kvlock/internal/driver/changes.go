@@ -38,9 +38,12 @@ func (d *Driver) foldChange(p *plan, r *Request) {
 func (d *Driver) reviewRefused(r *Request) {
 	record := d.base.record
 	for _, tried := range r.refused {
-		ended, recorded := record.EndOf(tried.tokens[len(tried.tokens)-1])
+		last := tried.tokens[len(tried.tokens)-1]
+		_, recorded := record.EndOf(last)
+		// A grant with a minimum hold can end twice, so each of its endings counts.
+		landed := slices.ContainsFunc(record.Ended, func(e rules.Ended) bool { return e.Token == last && e.By == r.stamp() })
 		gone := !slices.ContainsFunc(record.Holders, func(h rules.Holder) bool { return slices.Contains(tried.tokens, h.Token) })
-		if recorded && ended.By == r.stamp() || r.removal == nil && !recorded && gone && !record.RecallsSince(tried.over) {
+		if landed || r.removal == nil && !recorded && gone && !record.RecallsSince(tried.over) {
 			r.removal = tried
 		}
 	}

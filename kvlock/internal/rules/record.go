@@ -105,7 +105,7 @@ func (r *Record) Holding(token uint64) *Holder {
 	return r.find(func(h *Holder) bool { return h.Token == token && h.Ended == "" })
 }
 
-// EndOf returns how the grant with the token ended, if the record still says.
+// EndOf returns how the grant with the token ended, if the record still says. Forcing its minimum hold is a later entry.
 func (r *Record) EndOf(token uint64) (Ended, bool) {
 	if i := slices.IndexFunc(r.Ended, func(e Ended) bool { return e.Token == token }); i >= 0 {
 		return r.Ended[i], true
