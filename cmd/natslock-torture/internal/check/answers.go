@@ -40,12 +40,12 @@ func checkNoEarlyEnd(k *key, _ *conditions, f *Finding) {
 	})
 }
 
-func checkStatedTimes(k *key, _ *conditions, f *Finding) {
+func checkStatedTimes(k *key, c *conditions, f *Finding) {
 	for _, l := range k.leases {
 		for _, op := range l.ops {
 			if op.Succeeded() && op.Op != protocol.OpUnlock {
 				f.Cases++
-				if flaw := flawInTimes(op, l.grantShownBy(op)); flaw != "" {
+				if flaw := flawInTimes(op, l.grantShownBy(op), c); flaw != "" {
 					f.blame(op, []*lease{l}, "%s", flaw)
 				}
 			}
@@ -54,7 +54,7 @@ func checkStatedTimes(k *key, _ *conditions, f *Finding) {
 }
 
 // flawInTimes relies on the workload, which renews a lease by the length that it first asked for.
-func flawInTimes(op *history.Op, g *grant) string {
+func flawInTimes(op *history.Op, g *grant, c *conditions) string {
 	switch terms := g.terms(); {
 	case op.Answer.Waited > op.Return-op.Call:
 		return "waited_ms is longer than the request took"
@@ -62,7 +62,7 @@ func flawInTimes(op *history.Op, g *grant) string {
 		return "a lease that is used up was a success"
 	case op.Answer.Remaining > terms.TTL:
 		return "remaining_ms is longer than the lease"
-	case terms.MaxDuration > 0 && op.ValidUntil() > g.seen()+terms.MaxDuration:
+	case terms.MaxDuration > 0 && op.ValidUntil() > g.seen()+terms.MaxDuration+c.clockDoubt(g.asked(), g.seen()):
 		return "remaining_ms passes max_duration_ms"
 	}
 	return ""

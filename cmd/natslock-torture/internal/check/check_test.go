@@ -163,9 +163,15 @@ var histories = map[string]struct {
 	"a repeat with another token": {
 		run(lock("a", 0, 10, shared, token(1)), lock("a", 20, 30, shared, token(2))), []string{"exclusion", porcupine},
 	},
-	"an early expiry":      {run(lock("a", 0, 10, token(1)), unlock("a", 900, 910, refused)), []string{"no early end"}},
-	"an unlock too late":   {run(lock("a", 0, 10, token(1)), unlock("a", 900, 1010, refused)), nil},
-	"an overstated wait":   {run(lock("a", 0, 10, token(1), func(o *history.Op) { o.Answer.Waited += ms })), []string{"times not overstated"}},
+	"an early expiry":    {run(lock("a", 0, 10, token(1)), unlock("a", 900, 910, refused)), []string{"no early end"}},
+	"an unlock too late": {run(lock("a", 0, 10, token(1)), unlock("a", 900, 1010, refused)), nil},
+	"an overstated wait": {run(lock("a", 0, 10, token(1), func(o *history.Op) { o.Answer.Waited += ms })), []string{"times not overstated"}},
+	"a hard end that is late by a round trip": {
+		run(lock("a", 0, 10, token(1), func(o *history.Op) { o.MaxDuration = 1490 * ms }), renewA(500, 510, token(1))), nil,
+	},
+	"a hard end that is later still": {
+		run(lock("a", 0, 10, token(1), func(o *history.Op) { o.MaxDuration = 1489 * ms }), renewA(500, 510, token(1))), []string{"times not overstated"},
+	},
 	"an overstated lease":  {run(lock("a", 0, 10, token(1), func(o *history.Op) { o.Answer.Remaining += ms })), []string{"times not overstated"}},
 	"a lease of no length": {run(lock("a", 0, 10, token(1), func(o *history.Op) { o.Answer.Remaining = 0 })), []string{"times not overstated"}},
 	"a renewal past the hard end": {

@@ -12,6 +12,10 @@ const (
 
 	// settling is for requests that a fault held up, and that arrive just after the recovery.
 	settling = 500 * time.Millisecond
+
+	// A sidecar reads the server's clock this often, waits as long for the answer, and is content with fineReading.
+	slowestReading = 2 * time.Second
+	fineReading    = 10 * time.Millisecond
 )
 
 // conditions tells what the system was up against at each moment. Some promises hold only while all is well,
@@ -54,6 +58,13 @@ func (c *conditions) raiseLag(from, to history.Time, lag time.Duration) {
 func (c *conditions) calm(from, to history.Time) (roundTrip time.Duration, ok bool) {
 	roundTrip = slices.Max(c.ticks(from, to))
 	return roundTrip, roundTrip < history.Never && to <= c.length
+}
+
+// clockDoubt bounds how far ahead a sidecar can have dated a grant. It knows the
+// server's time to within a round trip, and takes the late edge so that nothing ends early.
+func (c *conditions) clockDoubt(from, to history.Time) time.Duration {
+	roundTrip, _ := c.calm(max(from-slowestReading, 0), to)
+	return min(max(roundTrip, fineReading), slowestReading)
 }
 
 // deathOf returns when the life of a process that was alive at t ended.
