@@ -67,15 +67,13 @@ func (d *Draft) KeepOutStrayWrite() {
 	d.KeepUntil = max(d.KeepUntil, d.Now.Late.Add(strayWriteLifetime))
 }
 
-// end marks a holder as ended. It stays listed until sweep finds that it keeps nobody out.
+// end marks a holder as ended. It stays listed until sweep finds that it keeps nobody out,
+// and keeps its stamp, so that a minimum hold that nobody was told of can still be given back.
 func (d *Draft) end(h *Holder, how protocol.Ending, at clock.Time, by string) {
 	if h.Ended == "" {
 		d.Endings = append(d.Endings, Ending{How: how, Held: max(at.Sub(h.GrantedAt), 0)})
 	}
 	h.Ended, h.Binding = how, ""
-	if how != protocol.EndedExpired {
-		h.Stamp = ""
-	}
 	d.Ended = d.Ended.with(Ended{Lease: h.Lease, Token: h.Token, How: how, At: at, By: by})
 	d.noteLast(protocol.Previous{Owner: h.Owner, Ended: how})
 }
