@@ -77,7 +77,8 @@ func (f *front) relay(signals <-chan os.Signal) {
 	for {
 		select {
 		case caught := <-signals:
-			f.pass(caught.(syscall.Signal))
+			s := caught.(syscall.Signal)
+			f.pass(s, f.witness.claim(s))
 		case r, alive := <-f.link.received:
 			if !alive {
 				return
@@ -87,19 +88,18 @@ func (f *front) relay(signals <-chan os.Signal) {
 	}
 }
 
-func (f *front) pass(s syscall.Signal) {
+func (f *front) pass(s syscall.Signal, toGroup bool) {
 	f.interrupted = f.interrupted || s == syscall.SIGINT
-	toGroup := f.witness.dismiss() == s
-	f.witness = startWitness()
 	f.link.send(order{Signal: s, ToGroup: toGroup})
 }
 
 func (f *front) note(r report) {
 	f.commandRuns = r != treeSettled
 	if r == commandEnded {
-		s := f.witness.dismiss()
-		f.interrupted = f.interrupted || s == syscall.SIGINT
-		f.link.send(order{Signal: s, ToGroup: true, Last: true})
+		for s := range f.witness.unclaimed() {
+			f.pass(s, true)
+		}
+		f.link.send(order{Last: true})
 	}
 }
 

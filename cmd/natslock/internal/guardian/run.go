@@ -123,7 +123,7 @@ func (r *running) supervise() (byItself bool) {
 		case caught := <-r.signals:
 			r.direct.hold(caught.(syscall.Signal))
 		case <-r.direct.due:
-			for _, s := range r.direct.release() {
+			if s, alone := r.direct.release(); alone {
 				r.obey(order{Signal: s})
 			}
 		case status := <-r.ended:
