@@ -29,13 +29,13 @@ func (d *Draft) ShowHolders() []protocol.Holder { return d.Show(d.MatchForce(Sel
 func (d *Draft) Show(holders []*Holder) []protocol.Holder {
 	shown := make([]protocol.Holder, len(holders))
 	for i, h := range holders {
-		end := h.EndsAt
+		left := d.Left(h)
 		if h.Ended != "" {
-			end = h.HoldUntil
+			left = h.HoldUntil.Sub(d.Now.Late)
 		}
 		shown[i] = protocol.Holder{
 			Owner: h.Owner, Note: h.Note, Token: h.Token, Mode: h.mode(), Slots: h.Slots,
-			GrantedAt: h.GrantedAt.Shown(), Remaining: millisBetween(d.Now.Late, end),
+			GrantedAt: h.GrantedAt.Shown(), Remaining: protocol.MillisOf(max(left, 0)),
 			Sidecar: h.Sidecar, PID: h.PID, Bound: h.Binding != "", Ended: h.Ended,
 		}
 		if h.HoldUntil > d.Now.Early {
