@@ -83,6 +83,23 @@ func TestWatchTellsOfGrantsAndEveryKindOfEnding(t *testing.T) {
 	expect("ended w/k stuck forced")
 }
 
+func TestWatchTellsOfAnExpiryOnceThoughALaterWriteStillListsTheHolder(t *testing.T) {
+	a, b, _ := pair(t)
+	events := b.connect().send(protocol.Request{Op: protocol.OpWatch})
+	succeeded(t, events.next())
+	grant := a.must(protocol.Request{Op: protocol.OpLock, Key: "k", Owner: "slow", TTL: 300})
+	equal(t, "first event", events.next().Event, protocol.EventGranted)
+	equal(t, "ending", events.next().Ended, protocol.EndedExpired)
+
+	// So writes a sidecar for which the lease has not quite run out.
+	kv := must(a.js().KeyValue(t.Context(), "locks"))
+	stored := string(must(kv.Get(t.Context(), "k")).Value())
+	must(kv.PutString(t.Context(), "k", strings.Replace(stored, `"lease":`, fmt.Sprintf(`"token":%d,"lease":`, grant.Token), 1)))
+
+	a.must(queue("k", "next"))
+	equal(t, "owner in the next event", events.next().Owner, "next")
+}
+
 func TestListingALargeBucketDoesNotCutALeafLink(t *testing.T) {
 	t.Parallel()
 	hub := natstest.StartHub(t, natstest.Domain("hub"))

@@ -111,6 +111,7 @@ func (l *Locker) hintWatches(hint store.Hint) {
 			return
 		}
 		before = known.record
+		record = record.WithoutToldExpiries(before, known.revision, l.node.Clock.At(now()))
 	}
 	l.announce(hint.Key, before, record)
 	l.remember(hint.Key, record, hint.Revision)

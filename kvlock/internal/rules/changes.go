@@ -2,6 +2,7 @@ package rules
 
 import (
 	"cmp"
+	"slices"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/protocol"
@@ -42,6 +43,16 @@ func Before(record *Record, revision uint64) *Record {
 		}
 	}
 	return &before
+}
+
+// WithoutToldExpiries returns the record less the grants that a watch has seen run out, given what it was last told and
+// up to which revision. A writer for which they had not yet run out still lists them. One that was renewed stays.
+func (r *Record) WithoutToldExpiries(told *Record, revision uint64, now clock.Interval) *Record {
+	rest := *r
+	rest.Holders = slices.DeleteFunc(slices.Clone(r.Holders), func(h Holder) bool {
+		return h.Token/MaxGrantsPerWrite <= revision && told.Holding(h.Token) == nil && h.ranOut(now)
+	})
+	return &rest
 }
 
 // FirstEnd returns when the first of the leases runs out, if there is one.

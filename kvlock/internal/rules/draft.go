@@ -31,7 +31,7 @@ func (r *Record) At(now clock.Interval) *Draft {
 	d.Holders, d.Queues = slices.Clone(r.Holders), slices.Clone(r.Queues)
 	d.Ended, d.Cancelled = slices.Clip(r.Ended), slices.Clip(r.Cancelled) // entries are only added
 	for i := range d.Holders {
-		if h := &d.Holders[i]; h.Ended == "" && h.EndsAt <= now.Early {
+		if h := &d.Holders[i]; h.ranOut(now) {
 			d.end(h, protocol.EndedExpired, h.EndsAt, "")
 		}
 	}

@@ -156,6 +156,9 @@ func (r *Record) Lifetime(now clock.Interval) time.Duration {
 	return lifetime.Truncate(time.Second) + time.Second
 }
 
+// ranOut reports whether the lease has surely passed with no ending written.
+func (h *Holder) ranOut(now clock.Interval) bool { return h.Ended == "" && h.EndsAt <= now.Early }
+
 // takenUntil returns when the holder stops keeping others out, but for the clock margin.
 func (h *Holder) takenUntil() clock.Time {
 	if h.Ended == "" || h.Ended == protocol.EndedExpired {
