@@ -7,14 +7,16 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/natslock/natslock/kvlock/internal/keyname"
 )
 
 const (
-	namesPerFetch = 4096
-	consumerIdle  = 10 * time.Second // after which the server removes one that was left behind
+	namesInFlight = 4096
+	maxSilence    = 250 * time.Millisecond // after which the server is asked whether the rest have expired
+	consumerIdle  = 10 * time.Second       // after which the server removes one that was left behind
 )
 
 var errNamesLost = errors.New("some of the bucket's names were lost on the way")
@@ -62,37 +64,33 @@ func (s *Store) subjectsInTurn(ctx context.Context, stream jetstream.Stream, vis
 		return err
 	}
 	defer func() { _ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name) }()
-	for seen, pending := uint64(0), consumer.CachedInfo().NumPending; pending > 0 && err == nil; {
-		if pending, err = fetchSubjects(ctx, consumer, &seen, visit); err == nil {
-			err = ctx.Err()
-		}
-	}
-	return err
+	return readSubjects(ctx, consumer, visit)
 }
 
-// fetchSubjects visits some more subjects, and returns how many are left.
-func fetchSubjects(ctx context.Context, consumer jetstream.Consumer, seen *uint64, visit func(string)) (pending uint64, err error) {
-	batch, err := consumer.FetchNoWait(namesPerFetch)
+// readSubjects uses no FetchNoWait, which drops what a slow link has not brought within a second.
+func readSubjects(ctx context.Context, consumer jetstream.Consumer, visit func(subject string)) error {
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(namesInFlight))
 	if err != nil {
-		return 0, err
+		return err
 	}
-	var last jetstream.Msg
-	for last = range batch.Messages() {
-		*seen++
-		visit(last.Subject())
-	}
-	var delivered uint64
-	if last == nil { // the rest have expired, or the answer was lost
-		info, err := consumer.Info(ctx)
-		if err != nil {
-			return 0, err
+	defer messages.Stop()
+	for seen := uint64(0); ctx.Err() == nil; {
+		message, err := messages.Next(jetstream.NextMaxWait(maxSilence))
+		if errors.Is(err, nats.ErrTimeout) {
+			if info, err := consumer.Info(ctx); err != nil || info.NumPending == 0 && info.Delivered.Consumer == seen {
+				return err
+			}
+			continue
+		} else if err != nil {
+			return err
 		}
-		delivered, pending = info.Delivered.Consumer, info.NumPending
-	} else if about, err := last.Metadata(); err == nil {
-		delivered, pending = about.Sequence.Consumer, about.NumPending
+		about, err := message.Metadata()
+		if seen++; err != nil || about.Sequence.Consumer != seen {
+			return errNamesLost
+		}
+		if visit(message.Subject()); about.NumPending == 0 {
+			return nil
+		}
 	}
-	if delivered != *seen {
-		return 0, errNamesLost
-	}
-	return pending, batch.Error()
+	return ctx.Err()
 }
