@@ -57,6 +57,7 @@ func TestAForcedUnlockWithALostAckSparesTheNextHolder(t *testing.T) {
 	far.must(lock("k", "stuck"))
 	link.CutFromTarget()
 	forced := far.connect().send(protocol.Request{Op: protocol.OpForceUnlock, Key: "k", All: true})
+	near.awaitHolders("k", 0) // a waiter's write could else come first, and have the force refused
 	next := near.must(queue("k", "next"))
 	natstest.WaitFor(t, "the write to time out", func() bool { return far.Stats().StoreErrors > 0 })
 	link.Heal()

@@ -92,7 +92,11 @@ func (l *locker) logged(text string) bool {
 
 func (l *locker) js() jetstream.JetStream { return must(jetstream.New(l.nc)) }
 
-func (l *locker) do(request protocol.Request) protocol.Reply { return l.Do(l.t.Context(), request) }
+func (l *locker) do(request protocol.Request) protocol.Reply {
+	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
+	defer cancel()
+	return l.Do(ctx, request)
+}
 
 // must sends a request that has to succeed.
 func (l *locker) must(request protocol.Request) protocol.Reply {
