@@ -1,10 +1,12 @@
 package scale
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
+	"sync"
 	"sync/atomic"
 	"time"
 
@@ -22,21 +24,25 @@ const (
 )
 
 // MeasureWaiters compares a hand-off in a long queue with one in a queue of a tenth, and counts the writes while it waits.
-func (p Plan) MeasureWaiters(ctx context.Context) ([]Figure, error) {
-	var short time.Duration
-	first, err := p.withSidecar(ctx, func(b *bench) error {
-		return b.withQueue(ctx, p.Waiters/10, func(ctx context.Context, q *queue) (err error) {
-			short, err = q.timeHandOff(ctx)
+func (p Plan) MeasureWaiters(ctx context.Context) (figures []Figure, err error) {
+	_, err = p.withSidecar(ctx, func(small *bench) error {
+		return small.withQueue(ctx, p.Waiters/10, func(ctx context.Context, short *queue) (err error) {
+			figures, err = p.compareWith(ctx, short)
 			return err
 		})
 	})
-	if err != nil {
-		return first, err
-	}
-	second, err := p.withSidecar(ctx, func(b *bench) error {
-		return b.withQueue(ctx, p.Waiters, func(ctx context.Context, q *queue) error { return q.compare(ctx, short) })
+	return figures, err
+}
+
+func (p Plan) compareWith(ctx context.Context, short *queue) ([]Figure, error) {
+	return p.withSidecar(ctx, func(b *bench) error {
+		return b.withQueue(ctx, p.Waiters, func(ctx context.Context, long *queue) error {
+			if err := long.countIdleWrites(ctx); err != nil {
+				return err
+			}
+			return b.timeInTurns(ctx, short, long)
+		})
 	})
-	return append(first, second...), err
 }
 
 // queue keeps its length, since each waiter lines up again after its turn.
@@ -44,6 +50,7 @@ type queue struct {
 	*bench
 	length   int
 	first    client.Grant // holds up all the others until the hand-offs begin
+	resting  sync.Mutex   // held between rounds, so that the holder keeps the key
 	guard    race.Guard
 	handOffs atomic.Int64
 }
@@ -54,6 +61,8 @@ func (b *bench) withQueue(ctx context.Context, length int, measure func(context.
 	if q.first, err = b.client.Acquire(ctx, queueKey, longLease); err != nil {
 		return err
 	}
+	q.resting.Lock()
+	defer q.resting.Unlock()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	for range length {
@@ -71,7 +80,9 @@ func (q *queue) takeTurns(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
+		q.resting.Lock()
 		q.handOffs.Add(1)
+		q.resting.Unlock()
 		if err := q.guard.Pass(queueKey); err != nil {
 			return err
 		}
@@ -85,17 +96,6 @@ func (q *queue) full(ctx context.Context) error {
 	status, err := q.client.Status(ctx, queueKey)
 	if err == nil && status.WaiterCount < q.length {
 		return fmt.Errorf("only %d of %d waiters are queued", status.WaiterCount, q.length)
-	}
-	return err
-}
-
-func (q *queue) compare(ctx context.Context, short time.Duration) error {
-	if err := q.countIdleWrites(ctx); err != nil {
-		return err
-	}
-	long, err := q.timeHandOff(ctx)
-	if err == nil {
-		q.note(float64(long)/float64(short), "×", sameCost, "a hand-off with %d waiters, against %d", q.length, q.length/10)
 	}
 	return err
 }
@@ -114,20 +114,38 @@ func (q *queue) countIdleWrites(ctx context.Context) error {
 	return nil
 }
 
-// timeHandOff sets the queue going, and returns the mean time between two grants in the median round.
-func (q *queue) timeHandOff(ctx context.Context) (time.Duration, error) {
-	if _, err := q.client.Unlock(ctx, q.first.Ref()); err != nil {
-		return 0, err
+// timeInTurns compares the queues round by round, since the machine's speed drifts by more than they differ.
+func (b *bench) timeInTurns(ctx context.Context, short, long *queue) error {
+	if err := errors.Join(short.open(ctx), long.open(ctx)); err != nil {
+		return err
 	}
-	var rounds []time.Duration
-	for range q.Rounds {
-		start, before := time.Now(), q.handOffs.Load()
-		if err := sleep(ctx, q.Turn); err != nil {
-			return 0, err
+	var shorts, longs, ratios []float64
+	for range b.Rounds {
+		inShort, shortErr := short.timeHandOff(ctx)
+		inLong, longErr := long.timeHandOff(ctx)
+		if err := cmp.Or(shortErr, longErr); err != nil {
+			return err
 		}
-		rounds = append(rounds, time.Since(start)/time.Duration(max(1, q.handOffs.Load()-before)))
+		shorts, longs, ratios = append(shorts, inShort), append(longs, inLong), append(ratios, inLong/inShort)
 	}
-	slices.Sort(rounds)
-	q.note(millis(race.Median(rounds)), "ms", 0, "a hand-off with %d waiters", q.length)
-	return race.Median(rounds), nil
+	b.note(median(shorts), "ms", 0, "a hand-off with %d waiters", short.length)
+	b.note(median(longs), "ms", 0, "a hand-off with %d waiters", long.length)
+	b.note(median(ratios), "×", sameCost, "a hand-off with %d waiters, against %d", long.length, short.length)
+	return nil
+}
+
+func median(values []float64) float64 { return race.Median(slices.Sorted(slices.Values(values))) }
+
+func (q *queue) open(ctx context.Context) error {
+	_, err := q.client.Unlock(ctx, q.first.Ref())
+	return err
+}
+
+// timeHandOff lets the queue move for one round, and returns the mean milliseconds between two grants.
+func (q *queue) timeHandOff(ctx context.Context) (float64, error) {
+	start, before := time.Now(), q.handOffs.Load()
+	q.resting.Unlock()
+	defer q.resting.Lock()
+	err := sleep(ctx, q.Turn)
+	return millis(time.Since(start)) / float64(max(1, q.handOffs.Load()-before)), err
 }
