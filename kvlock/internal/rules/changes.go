@@ -38,7 +38,7 @@ func Before(record *Record, revision uint64) *Record {
 		before.Holders[0].Owner = record.Last.Owner
 	}
 	for _, h := range record.Holders {
-		if h.Token < revision*MaxGrantsPerWrite {
+		if h.grantedIn() < revision {
 			before.Holders = append(before.Holders, h)
 		}
 	}
@@ -50,7 +50,7 @@ func Before(record *Record, revision uint64) *Record {
 func (r *Record) WithoutToldExpiries(told *Record, revision uint64, now clock.Interval) *Record {
 	rest := *r
 	rest.Holders = slices.DeleteFunc(slices.Clone(r.Holders), func(h Holder) bool {
-		return h.Token/MaxGrantsPerWrite <= revision && told.Holding(h.Token) == nil && h.ranOut(now)
+		return h.grantedIn() <= revision && told.Holding(h.Token) == nil && h.ranOut(now)
 	})
 	return &rest
 }

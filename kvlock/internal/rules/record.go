@@ -156,6 +156,9 @@ func (r *Record) Lifetime(now clock.Interval) time.Duration {
 	return lifetime.Truncate(time.Second) + time.Second
 }
 
+// grantedIn returns the revision whose write made the grant.
+func (h *Holder) grantedIn() uint64 { return h.Token / MaxGrantsPerWrite }
+
 // ranOut reports whether the lease has surely passed with no ending written.
 func (h *Holder) ranOut(now clock.Interval) bool { return h.Ended == "" && h.EndsAt <= now.Early }
 
