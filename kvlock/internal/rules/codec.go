@@ -5,12 +5,18 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"strings"
+	"time"
 
+	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/protocol"
 )
 
 // version is that of the stored format.
 const version = 1
+
+// latestTime keeps the time until a record's end within what a [time.Duration] holds.
+var latestTime = clock.TimeOf(time.Date(2201, 1, 1, 0, 0, 0, 0, time.UTC))
 
 // Encode returns the record as it is stored.
 func (r *Record) Encode() []byte {
@@ -48,11 +54,19 @@ func (r *Record) check() error {
 	if r.Version != version {
 		return errors.New("no format version")
 	}
+	last := r.KeepUntil
 	for i := range r.Holders {
 		h := &r.Holders[i]
+		last = max(last, h.EndsAt, h.HardEnd, h.HoldUntil)
 		if h.Lease == "" || h.EndsAt <= 0 || h.Token > protocol.MaxToken || h.Place < 0 || h.Place >= MaxGrantsPerWrite {
 			return errors.New("a holder lacks a lease, an end or a token")
 		}
+		if strings.ContainsAny(string(h.Lease), historySeparators) {
+			return errors.New("a holder's lease is no digest")
+		}
+	}
+	if last > latestTime {
+		return errors.New("a time is after the year 2200")
 	}
 	for i := range r.Queues {
 		if q := &r.Queues[i]; q.More < 0 || q.size() == 0 {

@@ -25,7 +25,10 @@ type Ended struct {
 // Each number is the difference from the entry before. No digest, ending or stamp has a comma or a space.
 type History []Ended
 
-const fieldsOfEnded = 6
+const (
+	fieldsOfEnded     = 6
+	historySeparators = ", "
+)
 
 func (h History) with(entry Ended) History {
 	return append(h[max(len(h)+1-maxEnded, 0):], entry)
