@@ -7,8 +7,8 @@ import (
 	"testing"
 	"time"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 	"github.com/natslock/natslock/sidecar/sidecartest"
 )
 

@@ -15,10 +15,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nkeys"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/sidecar"
 	"github.com/natslock/natslock/sidecar/connect"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 	"github.com/natslock/natslock/sidecar/sidecartest"
 )
 

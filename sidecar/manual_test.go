@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
+	kit "github.com/natslock/natslock/internal/testkit"
 )
 
 // varying matches what differs from run to run in an example's reply, and what … leaves out.

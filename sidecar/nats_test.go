@@ -12,10 +12,10 @@ import (
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/micro"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 	"github.com/natslock/natslock/sidecar/sidecartest"
 )
 

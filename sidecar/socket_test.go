@@ -10,10 +10,10 @@ import (
 
 	"go.uber.org/goleak"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 	"github.com/natslock/natslock/sidecar/sidecartest"
 )
 

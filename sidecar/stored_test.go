@@ -4,8 +4,8 @@ import (
 	"os"
 	"testing"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/sidecar"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 )
 
 // Every release must pass this with the directory as it is: see testdata/README.md.

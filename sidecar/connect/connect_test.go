@@ -6,7 +6,7 @@ import (
 	"strings"
 	"testing"
 
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
+	kit "github.com/natslock/natslock/internal/testkit"
 )
 
 func TestURLsPrintWithoutCredentials(t *testing.T) {

@@ -9,9 +9,9 @@ import (
 	"testing"
 	"time"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/sidecar/client"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 )
 
 // work is what goes on through a restart: on each sidecar a bound lock that must never be lost, and a worker that takes turns on one key.

@@ -15,7 +15,7 @@ import (
 	"strings"
 	"testing"
 
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
+	kit "github.com/natslock/natslock/internal/testkit"
 )
 
 var allTargets = flag.Bool("all-targets", false, "build the release for every platform, which takes minutes on a cold cache")

@@ -16,12 +16,12 @@ import (
 	"testing"
 	"time"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 )
 
 var (
-	repository = kit.Must(filepath.Abs("../.."))
+	repository = kit.Must(filepath.Abs(".."))
 	binary     string
 )
 

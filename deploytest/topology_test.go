@@ -11,8 +11,8 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 )
 
 func threeBoxes(t *testing.T) (boxes []*box) {

@@ -10,8 +10,8 @@ import (
 	"syscall"
 	"testing"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 )
 
 func TestRestoredBackupIsRefusedUntilTheBucketIsNew(t *testing.T) {

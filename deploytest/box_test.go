@@ -13,8 +13,8 @@ import (
 	"syscall"
 	"testing"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 )
 
 // settings are environment variables.

@@ -12,8 +12,8 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 )
 
 var users = []string{"sidecar", "app", "viewer", "operator"}

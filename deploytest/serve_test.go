@@ -12,7 +12,7 @@ import (
 	"testing"
 	"time"
 
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
+	kit "github.com/natslock/natslock/internal/testkit"
 )
 
 const (

@@ -6,8 +6,8 @@ import (
 	"strings"
 	"testing"
 
+	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock"
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
 )
 
 func TestPromtoolAcceptsTheAlertsAndTheMetrics(t *testing.T) {

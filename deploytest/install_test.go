@@ -6,7 +6,7 @@ import (
 	"path/filepath"
 	"testing"
 
-	kit "github.com/natslock/natslock/sidecar/internal/testkit"
+	kit "github.com/natslock/natslock/internal/testkit"
 )
 
 const module = "github.com/natslock/natslock"
