@@ -148,3 +148,14 @@ func TestALeafLocksInTheHubsBucketAndNotInItsOwn(t *testing.T) {
 	natstest.WaitFor(t, "the cut to show", func() bool { return remote.Ping(context.Background()) != nil })
 	equal(t, "the site's own bucket", local.Ping(t.Context()), nil)
 }
+
+func TestTwoBucketsOfOneNameAreToldApart(t *testing.T) {
+	a, b, server := pair(t)
+	other := open(t, natstest.Start(t).Connect(), kvlock.Options{})
+	inspected := must(kvlock.Inspect(t.Context(), a.nc, kvlock.Options{}))
+	equal(t, "the id's length", len(inspected.ID), 8)
+	equal(t, "the id at another locker", b.Bucket().ID, inspected.ID)
+	equal(t, "another bucket has the same id", other.Bucket().ID == inspected.ID, false)
+	equal(t, "the server", inspected.Leader, server.NATS().Name())
+	equal(t, "created lately", time.Since(inspected.Created) < patience, true)
+}

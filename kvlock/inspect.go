@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/kvlock/internal/store"
 )
 
 // BucketInfo is what the server says of a bucket.
@@ -12,7 +14,11 @@ type BucketInfo struct {
 	Domain string
 	Unsafe []string // the settings that can lose a lock, each with the reason
 
-	Leader          string // the server that takes the writes, if the bucket is on a cluster
+	ID      string // random, so it tells apart two buckets of one name
+	Created time.Time
+
+	Cluster         string // the cluster that holds the bucket, if there is one
+	Leader          string // the server that takes the writes
 	Replicas        int
 	CurrentReplicas int // those that are up to date, with the leader
 
@@ -27,8 +33,22 @@ func Inspect(ctx context.Context, nc *nats.Conn, options Options) (BucketInfo, e
 	}
 	sent := time.Now()
 	info, err := bucket.Describe(ctx)
+	described := bucketInfo(info)
+	described.RoundTrip = time.Since(sent)
+	return described, err
+}
+
+// Bucket describes the Locker's bucket as the server last did, and sends nothing. RoundTrip is 0, and so
+// is every other field until the bucket is open.
+func (l *Locker) Bucket() BucketInfo {
+	l.mu.Lock()
+	defer l.release()
+	return bucketInfo(l.health.info)
+}
+
+func bucketInfo(info store.Info) BucketInfo {
 	return BucketInfo{
-		Domain: info.Domain, Unsafe: info.Unsafe, Leader: info.Leader,
-		Replicas: info.Replicas, CurrentReplicas: info.CurrentReplicas, RoundTrip: time.Since(sent),
-	}, err
+		Domain: info.Domain, Unsafe: info.Unsafe, ID: info.ID, Created: info.Created,
+		Cluster: info.Cluster, Leader: info.Leader, Replicas: info.Replicas, CurrentReplicas: info.CurrentReplicas,
+	}
 }

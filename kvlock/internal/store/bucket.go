@@ -21,10 +21,14 @@ type Info struct {
 	Domain string
 	Unsafe []string // the settings that can lose a lock
 
-	Leader                    string
+	ID      string // random, so it tells apart two buckets of one name
+	Created time.Time
+
+	Cluster, Leader           string
 	Replicas, CurrentReplicas int
 
 	MaxPayload int64
+	MaxValue   int    // the largest value that can be both written and read back, under any key
 	HintPrefix string // differs for a bucket that has been created anew
 }
 
@@ -78,12 +82,13 @@ func (s *Store) look(ctx context.Context) (state, error) {
 func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {
 	config := &stream.Config
 	info := Info{Now: stream.TimeStamp, Domain: stream.Domain, Unsafe: s.unsafe(config), Replicas: config.Replicas, CurrentReplicas: 1}
-	info.MaxPayload = s.nc.MaxPayload()
+	info.Created, info.MaxPayload, info.MaxValue = stream.Created, s.nc.MaxPayload(), s.maxValue()
 	if config.RePublish != nil {
 		info.HintPrefix = strings.TrimSuffix(config.RePublish.Destination, ">")
+		info.ID = strings.TrimSuffix(strings.TrimPrefix(info.HintPrefix, s.hintRoot()), ".")
 	}
 	if stream.Cluster != nil {
-		info.Leader = stream.Cluster.Leader
+		info.Cluster, info.Leader = stream.Cluster.Name, stream.Cluster.Leader
 		for _, replica := range stream.Cluster.Replicas {
 			if replica.Current && !replica.Offline {
 				info.CurrentReplicas++

@@ -32,7 +32,7 @@ func (s *Store) Keys(ctx context.Context, wanted func(key string) bool) (keys []
 	}
 	// A reply over max_payload makes a leaf node drop its link. The names are shorter than what is stored.
 	subjects := s.subjectsAtOnce
-	if stream.CachedInfo().State.Bytes > uint64(s.nc.MaxPayload()) {
+	if stream.CachedInfo().State.Bytes > uint64(s.maxMessage()) {
 		subjects = s.subjectsInTurn
 	}
 	err = subjects(ctx, stream, func(subject string) {
