@@ -81,6 +81,8 @@ func (r *Request) checkCombination() *Error {
 	switch {
 	case (r.Op == OpUnlock || r.Op == OpRenew) && r.Lease == "" && r.Owner == "":
 		return invalid("lease", string(r.Op)+" needs the lease or the owner of the lock")
+	case r.Op == OpCancel && r.Lease == "" && r.Owner == "":
+		return invalid("owner", "cancel needs the owner or the lease whose waits it ends")
 	case r.Op == OpForceUnlock && r.All == (r.Token != 0):
 		return invalid("token", "force_unlock needs either the holder's token or all: true")
 	case r.Wait > 0 && r.MaxAttempts > 1:

@@ -17,12 +17,13 @@ var fieldsOf = map[Op][]string{
 		"key", "owner", "lease", "note", "max_duration_ms", "ttl_ms", "max_attempts", "attempt_delay_ms",
 		"wait_ms", "bind", "events", "mode", "slots", "min_hold_ms",
 	},
-	OpUnlock:      {"key", "lease", "owner", "token"},
+	OpUnlock:      {"key", "lease", "owner", "token", "unused"},
 	OpRenew:       {"key", "lease", "owner", "token", "ttl_ms", "bind", "events"},
 	OpForceUnlock: {"key", "token", "all", "note"},
 	OpStatus:      {"key"},
 	OpList:        {"prefix", "owner", "limit", "after"},
 	OpWatch:       {"prefix"},
+	OpCancel:      {"key", "lease", "owner"},
 }
 
 // Fields returns the JSON names of the fields that op takes, beside op and id.
@@ -56,6 +57,7 @@ var fields = []field{
 	attemptDelay(),
 	flag("bind", func(r *Request) *bool { return &r.Bind }),
 	flag("events", func(r *Request) *bool { return &r.Events }),
+	flag("unused", func(r *Request) *bool { return &r.Unused }),
 	flag("all", func(r *Request) *bool { return &r.All }),
 	{
 		name: "mode", want: `"exclusive" or "shared"`,

@@ -24,11 +24,12 @@ const (
 	OpStatus      Op = "status"
 	OpList        Op = "list"
 	OpWatch       Op = "watch"
+	OpCancel      Op = "cancel"
 )
 
 // Ops returns every operation.
 func Ops() []Op {
-	return []Op{OpLock, OpUnlock, OpRenew, OpForceUnlock, OpStatus, OpList, OpWatch}
+	return []Op{OpLock, OpUnlock, OpRenew, OpForceUnlock, OpStatus, OpList, OpWatch, OpCancel}
 }
 
 // Mode says whom a holder excludes.

@@ -90,13 +90,21 @@ type Reply struct {
 	Ended        Ending    `json:"ended,omitempty"`
 	MinHoldUntil time.Time `json:"min_hold_until,omitzero"` // with ReasonMinHold, by the NATS server's clock
 
+	// Cancelled says that an unlock or cancel ended a wait. The answering sidecar cannot see every wait on
+	// the others, so its absence proves nothing.
+	Cancelled bool `json:"cancelled,omitempty"`
+
 	// Holders of an unlock or renew that failed are those that it matched, where it matched several.
+	// Those of a cancel are the grants that match it, which it has left alone.
 	Holders     []Holder `json:"holders,omitzero"`
 	Waiters     []Waiter `json:"waiters,omitzero"` // the first in line, in order
 	WaiterCount int      `json:"waiter_count,omitempty"`
 
 	Locks []Status `json:"locks,omitzero"`
 	Next  string   `json:"next,omitempty"` // the After of the next page, while there is more
+
+	// Unreadable are the keys of this page whose records are damaged, or need a later natslock. They may be held.
+	Unreadable []string `json:"unreadable,omitempty"`
 
 	Error *Error `json:"error,omitempty"`
 }

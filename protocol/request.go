@@ -33,6 +33,8 @@ type Request struct {
 	Events bool `json:"events,omitempty"` // send the waiting and lost events
 	All    bool `json:"all,omitempty"`    // force_unlock every holder
 
+	Unused bool `json:"unused,omitempty"` // unlock: no work was done under the grant, so its minimum hold ends too
+
 	Prefix string `json:"prefix,omitempty"`
 	After  string `json:"after,omitempty"` // the Next of the page before
 	Limit  int    `json:"limit,omitempty"`

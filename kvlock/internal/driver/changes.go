@@ -29,6 +29,14 @@ func (d *Driver) foldChange(p *plan, r *Request) {
 	case protocol.OpUnlock:
 		d.cancelEarlier(r.lease, r)
 		p.unlock(r, selector)
+	case protocol.OpCancel:
+		waits := r.lease
+		if waits == "" {
+			waits = rules.WaitsOf(r.Owner)
+		}
+		d.cancelEarlier(waits, r)
+		p.draft.Cancel(waits, r.stamp())
+		p.refuse(r, protocol.Reply{Result: protocol.ResultSuccess, State: protocol.StateFinished, Holders: p.draft.Show(p.draft.Match(selector))})
 	default:
 		p.force(r, selector)
 	}
@@ -71,6 +79,9 @@ func (p *plan) unlock(r *Request, selector rules.Selector) {
 	h := matched[0]
 	reply := protocol.Reply{Result: protocol.ResultSuccess, State: protocol.StateFinished, Owner: h.Owner, Token: h.Token}
 	p.remove(r, &removal{tokens: []uint64{h.Token}, lease: h.Lease, reply: reply})
+	if r.Unused {
+		h.HoldUntil = 0
+	}
 	p.draft.Unlock(h, r.stamp())
 }
 

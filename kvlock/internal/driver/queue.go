@@ -109,7 +109,10 @@ func (d *Driver) ownQueue(listed int, p *plan) rules.Queue {
 
 // cancelEarlier cancels the requests of a lease that came before an unlock.
 func (d *Driver) cancelEarlier(lease rules.Lease, unlock *Request) {
-	d.cancel(lease, func(r *Request) bool { return r.serial < unlock.serial })
+	d.cancel(lease, func(r *Request) bool {
+		unlock.cancelled = unlock.cancelled || r.serial < unlock.serial
+		return r.serial < unlock.serial
+	})
 }
 
 // cancelUnstarted reaches the requests that cancelEarlier cannot, while no fold has run.
@@ -141,11 +144,17 @@ func (d *Driver) cancelUnlockedElsewhere() {
 }
 
 func (d *Driver) cancel(lease rules.Lease, earlier func(*Request) bool) {
+	var requests []*Request
 	if c := d.contenders[lease]; c != nil {
-		for _, r := range slices.Clone(c.requests) {
-			if earlier(r) {
-				r.Cancel()
-			}
+		requests = slices.Clone(c.requests)
+	} else if lease.NamesOwner() {
+		requests = slices.DeleteFunc(slices.SortedFunc(slices.Values(d.open), bySerial), func(r *Request) bool {
+			return r.contender == nil || rules.WaitsOf(r.Owner) != lease
+		})
+	}
+	for _, r := range requests {
+		if earlier(r) {
+			r.Cancel()
 		}
 	}
 }

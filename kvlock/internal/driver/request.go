@@ -24,6 +24,8 @@ type Request struct {
 	started  bool // it has been refused or queued at least once, so later requests need not wait for it
 	answered bool
 
+	cancelled bool // it has ended a wait
+
 	contender *contender
 	attempts  int
 	seen      uint64 // the revision at which it started; an unlock that is recorded later came after it
@@ -72,7 +74,7 @@ func (r *Request) wakeAt(at clock.Instant) {
 func (r *Request) tell(reply protocol.Reply) {
 	reply.ID = r.ID
 	if reply.Error == nil {
-		reply.Key = r.Key
+		reply.Key, reply.Cancelled = r.Key, r.cancelled
 	}
 	r.driver.out.Messages = append(r.driver.out.Messages, Message{Send: r.send, Reply: reply})
 }

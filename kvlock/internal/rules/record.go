@@ -6,6 +6,7 @@ import (
 	"crypto/sha256"
 	"encoding/base64"
 	"slices"
+	"strings"
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
@@ -94,6 +95,12 @@ func LeaseOf(name string) Lease {
 	sum := sha256.Sum256([]byte(name))
 	return Lease(base64.RawURLEncoding.EncodeToString(sum[:leaseDigestBytes]))
 }
+
+// WaitsOf returns what a cancel stores in place of a lease, to name all the waits of an owner.
+func WaitsOf(owner string) Lease { return "owner:" + LeaseOf(owner) }
+
+// NamesOwner reports whether l came from [WaitsOf].
+func (l Lease) NamesOwner() bool { return strings.HasPrefix(string(l), "owner:") }
 
 // Live returns the holder that has the lease and has not ended.
 func (r *Record) Live(lease Lease) *Holder {
