@@ -4,7 +4,7 @@
 // context that ends before the lease does. [Client.Acquire] takes a lock that outlives the process,
 // to be ended by [Client.Unlock] from anywhere. [Client.Call] sends one protocol request as it is.
 //
-// Every method but Call rides out a sidecar that restarts or dies, for the request's own waiting time
+// Every method but Call retries when a sidecar restarts or dies, for the request's own waiting time
 // and a few seconds more. Each may return [ErrInvalid], [ErrUnavailable], [ErrOverloaded],
 // [ErrInternal], [ErrDenied], [ErrClosed] or its context's error, beside the errors that it names.
 package client
@@ -12,7 +12,6 @@ package client
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"sync/atomic"
 
@@ -23,22 +22,22 @@ import (
 
 // Client talks to the sidecars of one bucket. It is safe for concurrent use.
 type Client struct {
-	link    link
-	socket  string // empty over NATS
-	life    context.Context
-	end     context.CancelCauseFunc
-	takers  *takers
-	reached atomic.Bool // a sidecar was there once, so its absence is worth waiting out
+	transport transport
+	socket    string // empty over NATS
+	ctx       context.Context
+	end       context.CancelCauseFunc
+	pending   *pendingLocks
+	reached   atomic.Bool // a sidecar has answered before, so requests wait for it to come back
 }
 
 // Dial connects to the sidecar on a Unix socket, and connects again whenever the connection is lost.
 // It returns [ErrUnavailable] at once if no sidecar listens there.
 func Dial(ctx context.Context, socket string) (*Client, error) {
-	link := &socketLink{path: socket}
-	if _, err := link.connected(ctx); err != nil {
+	t := &socketTransport{path: socket}
+	if _, err := t.connected(ctx); err != nil {
 		return nil, err
 	}
-	c := newClient(link, socket)
+	c := newClient(t, socket)
 	c.reached.Store(true)
 	return c, nil
 }
@@ -47,16 +46,16 @@ func Dial(ctx context.Context, socket string) (*Client, error) {
 // [protocol.DefaultBucket]; domain is empty unless the bucket lives in a JetStream domain.
 // Until a sidecar has answered once, a request that finds none fails at once with [ErrUnavailable].
 func OverNATS(nc *nats.Conn, bucket, domain string) (*Client, error) {
-	link, err := newNATSLink(nc, cmp.Or(bucket, protocol.DefaultBucket), domain)
+	t, err := newNATSTransport(nc, cmp.Or(bucket, protocol.DefaultBucket), domain)
 	if err != nil {
 		return nil, err
 	}
-	return newClient(link, ""), nil
+	return newClient(t, ""), nil
 }
 
-func newClient(link link, socket string) *Client {
-	c := &Client{link: link, socket: socket, takers: newTakers()}
-	c.life, c.end = context.WithCancelCause(context.Background())
+func newClient(t transport, socket string) *Client {
+	c := &Client{transport: t, socket: socket, pending: newPendingLocks()}
+	c.ctx, c.end = context.WithCancelCause(context.Background())
 	return c
 }
 
@@ -64,9 +63,9 @@ func newClient(link link, socket string) *Client {
 // up to 2 s to leave the queue. Of the held locks it unlocks only the bound ones: the others end with their leases.
 // It leaves a NATS connection open.
 func (c *Client) Close() error {
-	c.takers.stop()
+	c.pending.stop()
 	c.end(ErrClosed)
-	c.link.close()
+	c.transport.close()
 	return nil
 }
 
@@ -90,23 +89,12 @@ func (m Message) Err() error {
 // to onEvent, which may be nil, on the caller's goroutine. The error is nil whenever there is a reply, even a
 // refusal: see [Message.Err]. Call neither retries nor cleans up, so a lock may be granted after it has failed.
 func (c *Client) Call(ctx context.Context, req protocol.Request, onEvent func(Message)) (Message, error) {
-	p := c.pursue(req, onEvent)
-	defer p.close()
-	p.once = true
-	answer, err := p.run(ctx)
+	call := c.newCall(req, onEvent)
+	defer call.close()
+	call.once = true
+	answer, err := call.run(ctx)
 	if refused, ok := errors.AsType[*ReplyError](err); ok {
 		return refused.Message, nil
 	}
 	return answer.Message, err
-}
-
-// refuse returns the reply that a sidecar would give to a bad request.
-func refuse(err *protocol.Error) error {
-	reply := protocol.Request{}.ErrorReply(err)
-	raw, _ := json.Marshal(reply) // it holds only strings
-	return &ReplyError{Message{Reply: reply, Raw: raw}}
-}
-
-func invalid(field, message string) error {
-	return refuse(&protocol.Error{Code: protocol.CodeInvalidRequest, Field: field, Message: message})
 }

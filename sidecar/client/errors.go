@@ -2,6 +2,7 @@ package client
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -9,7 +10,7 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// The definite noes.
+// Errors after which the outcome is known.
 var (
 	ErrHeld      = errors.New("the lock is held")           // it was not obtained within the wait or the attempts
 	ErrCancelled = errors.New("the wait was cancelled")     // by an unlock of its lease
@@ -19,7 +20,7 @@ var (
 	ErrClosed    = errors.New("the lock client was closed") // by Client.Close
 )
 
-// The faults.
+// Errors from a fault in the sidecar or its store.
 var (
 	ErrUnavailable = errors.New("natslock is unavailable")   // the sidecar or its store; the outcome is unknown
 	ErrOverloaded  = errors.New("the sidecar is overloaded") // nothing changed
@@ -35,7 +36,7 @@ var (
 	ErrMaxDuration = errors.New("its maximum duration is used up") // comes with ErrExpired
 	ErrForced      = errors.New("it was unlocked by force")
 	ErrReleased    = errors.New("it was unlocked by another caller")
-	ErrRebound     = errors.New("another connection has bound it") // and so taken it over: Lock.Unlock leaves it
+	ErrRebound     = errors.New("another connection has bound it") // that connection holds it now, so Lock.Unlock leaves it
 )
 
 // ReplyError is a reply other than a success. It matches this package's errors with [errors.Is].
@@ -111,12 +112,13 @@ func unavailable(format string, args ...any) error {
 
 func lost(key string, why error) error { return fmt.Errorf("%w on %q: %w", ErrLost, key, why) }
 
-// goneError is a renewal's refusal, in the words that the lost event would have had.
-type goneError struct{ error }
+// notHeldError wraps a refused renewal. Its text is that of the matching lost event, so a loss reads the same
+// however the client learnt of it.
+type notHeldError struct{ error }
 
-func (e goneError) Unwrap() error { return e.error }
+func (e notHeldError) Unwrap() error { return e.error }
 
-func (e goneError) Error() string {
+func (e notHeldError) Error() string {
 	for _, how := range []error{ErrForced, ErrReleased, ErrExpired} {
 		if errors.Is(e.error, how) {
 			return how.Error()
@@ -125,7 +127,8 @@ func (e goneError) Error() string {
 	return "a renewal found it gone"
 }
 
-// contextError matches both the context's error and its cause, unless the client itself has ended it.
+// contextError returns an error that matches both the context's error and its cause.
+// If Close ended the context, it matches only ErrClosed.
 func contextError(ctx context.Context) error {
 	err, cause := ctx.Err(), context.Cause(ctx)
 	if err == nil || errors.Is(cause, err) || errors.Is(cause, ErrClosed) {
@@ -134,5 +137,16 @@ func contextError(ctx context.Context) error {
 	return fmt.Errorf("%w: %w", err, cause)
 }
 
-// interruptedAfter tells what a call was riding out when it was stopped.
+// interruptedAfter adds the last failure to the error that stopped the retries.
 func interruptedAfter(stop, last error) error { return fmt.Errorf("%w (after: %w)", stop, last) }
+
+// refusal returns the reply that a sidecar would give to a bad request.
+func refusal(err *protocol.Error) error {
+	reply := protocol.Request{}.ErrorReply(err)
+	raw, _ := json.Marshal(reply) // it holds only strings
+	return &ReplyError{Message{Reply: reply, Raw: raw}}
+}
+
+func invalid(field, message string) error {
+	return refusal(&protocol.Error{Code: protocol.CodeInvalidRequest, Field: field, Message: message})
+}

@@ -10,41 +10,42 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// maxOpenFlights bounds the copies of one request whose answers are still listened for.
-const maxOpenFlights = 16
+// maxOpenTransmissions bounds how many copies of one request the client awaits answers to.
+const maxOpenTransmissions = 16
 
-var errSilence = errors.New("nothing came in time")
+var errNoMessage = errors.New("nothing came in time")
 
-// exchange is the flights of one request, and the mailbox that they share. One goroutine uses it at a time.
+// exchange holds the open transmissions of one request, and the mailbox for their answers.
+// Only one goroutine uses it at a time.
 type exchange struct {
-	client  *Client
-	box     mailbox
-	flights []*flight
+	client        *Client
+	mailbox       mailbox
+	transmissions []*transmission
 }
 
 func (c *Client) newExchange() *exchange {
-	return &exchange{client: c, box: mailbox{news: make(chan struct{}, 1)}}
+	return &exchange{client: c, mailbox: mailbox{wake: make(chan struct{}, 1)}}
 }
 
-func (x *exchange) send(ctx context.Context, req protocol.Request) (*flight, error) {
+func (x *exchange) send(ctx context.Context, req protocol.Request) (*transmission, error) {
 	if err := x.interrupted(ctx); err != nil {
 		return nil, err
 	}
-	if len(x.flights) == maxOpenFlights {
-		x.drop(x.flights[1]) // the first has the best place in the queue
+	if len(x.transmissions) == maxOpenTransmissions {
+		x.drop(x.transmissions[1]) // keep the first, which has the best place in the queue
 	}
-	f := &flight{req: req, sentAt: now(), box: &x.box}
-	if err := x.client.link.send(ctx, f); err != nil {
+	tx := &transmission{req: req, sentAt: now(), mailbox: &x.mailbox}
+	if err := x.client.transport.send(ctx, tx); err != nil {
 		return nil, err
 	}
-	x.flights = append(x.flights, f)
-	return f, nil
+	x.transmissions = append(x.transmissions, tx)
+	return tx, nil
 }
 
-// next returns the next delivery, or errSilence once until has passed.
+// next returns the next delivery, or errNoMessage once until has passed.
 func (x *exchange) next(ctx context.Context, until instant) (delivery, error) {
 	for {
-		if d, ok := x.box.take(); ok {
+		if d, ok := x.mailbox.take(); ok {
 			return d, nil
 		}
 		if err := x.interrupted(ctx); err != nil {
@@ -52,26 +53,26 @@ func (x *exchange) next(ctx context.Context, until instant) (delivery, error) {
 		}
 		left := until.left()
 		if left <= 0 {
-			return delivery{}, errSilence
+			return delivery{}, errNoMessage
 		}
 		x.sleep(ctx, min(left, monotonic.MaxSleep))
 	}
 }
 
-// sleep ends early when there is news.
+// sleep ends early when a delivery arrives, ctx ends or the client is closed.
 func (x *exchange) sleep(ctx context.Context, d time.Duration) {
 	timer := time.NewTimer(d)
 	defer timer.Stop()
 	select {
-	case <-x.box.news:
+	case <-x.mailbox.wake:
 	case <-timer.C:
 	case <-ctx.Done():
-	case <-x.client.life.Done():
+	case <-x.client.ctx.Done():
 	}
 }
 
 func (x *exchange) interrupted(ctx context.Context) error {
-	if x.client.life.Err() != nil {
+	if x.client.ctx.Err() != nil {
 		return ErrClosed
 	}
 	if ctx.Err() != nil {
@@ -80,18 +81,18 @@ func (x *exchange) interrupted(ctx context.Context) error {
 	return nil
 }
 
-func (x *exchange) isOpen(f *flight) bool { return slices.Contains(x.flights, f) }
+func (x *exchange) isOpen(tx *transmission) bool { return slices.Contains(x.transmissions, tx) }
 
-func (x *exchange) drop(f *flight) {
-	if i := slices.Index(x.flights, f); i >= 0 {
-		f.forget()
-		x.flights = slices.Delete(x.flights, i, i+1)
+func (x *exchange) drop(tx *transmission) {
+	if i := slices.Index(x.transmissions, tx); i >= 0 {
+		tx.unregister()
+		x.transmissions = slices.Delete(x.transmissions, i, i+1)
 	}
 }
 
 func (x *exchange) close() {
-	for _, f := range x.flights {
-		f.forget()
+	for _, tx := range x.transmissions {
+		tx.unregister()
 	}
-	x.flights = nil
+	x.transmissions = nil
 }

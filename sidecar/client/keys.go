@@ -27,7 +27,7 @@ func sortedRequests(ctx context.Context, keys []string, opts Options) ([]protoco
 func (l *Lock) takeAllOrNone(ctx context.Context, requests []protocol.Request, opts Options) error {
 	err := l.takeAll(ctx, requests, opts)
 	if err != nil {
-		ctx, cancel := detached(ctx)
+		ctx, cancel := cleanupContext(ctx)
 		defer cancel()
 		if opts.MinHold > 0 {
 			l.endHolds(ctx)
@@ -39,8 +39,8 @@ func (l *Lock) takeAllOrNone(ctx context.Context, requests []protocol.Request, o
 
 // endHolds keeps work that never started from using up a minimum hold, which an unlock would leave in place.
 func (l *Lock) endHolds(ctx context.Context) {
-	for _, k := range l.keepers {
-		if grant := k.grant; !grant.Repeated {
+	for _, r := range l.renewers {
+		if grant := r.grant; !grant.Repeated {
 			_, _ = l.client.ForceUnlock(ctx, Force{Key: grant.Key, Token: grant.Token, Note: "given back unused by its holder"})
 		}
 	}
@@ -69,7 +69,7 @@ func (l *Lock) take(ctx context.Context, req protocol.Request, opts Options) err
 	if err != nil {
 		return err
 	}
-	k := newKeeper(l, grant, events, opts)
-	l.keepers = append(l.keepers, k)
-	return k.start(ctx)
+	r := newRenewer(l, grant, events, opts)
+	l.renewers = append(l.renewers, r)
+	return r.start(ctx)
 }

@@ -12,10 +12,10 @@ import (
 // Lock is one key or several, held and renewed until Unlock is called or one of them is lost.
 // It is safe for concurrent use.
 type Lock struct {
-	client  *Client
-	ctx     context.Context
-	end     context.CancelCauseFunc
-	keepers []*keeper // in the order of their keys; fixed once the lock is returned
+	client   *Client
+	ctx      context.Context
+	end      context.CancelCauseFunc
+	renewers []*renewer // in the order of their keys; fixed once the lock is returned
 }
 
 // Lock takes a key and keeps it renewed. The context bounds only the taking. Do the work under
@@ -34,7 +34,7 @@ func (c *Client) LockAll(ctx context.Context, keys []string, opts Options) (*Loc
 		return nil, err
 	}
 	l := c.newLock(ctx)
-	if err := c.takers.run(ctx, func(ctx context.Context) error { return l.takeAllOrNone(ctx, requests, opts) }); err != nil {
+	if err := c.pending.run(ctx, func(ctx context.Context) error { return l.takeAllOrNone(ctx, requests, opts) }); err != nil {
 		return nil, err
 	}
 	return l, nil
@@ -42,7 +42,7 @@ func (c *Client) LockAll(ctx context.Context, keys []string, opts Options) (*Loc
 
 func (c *Client) newLock(ctx context.Context) *Lock {
 	l := &Lock{client: c}
-	l.ctx, l.end = context.WithCancelCause(c.life)
+	l.ctx, l.end = context.WithCancelCause(c.ctx)
 	l.ctx = withValues{l.ctx, context.WithoutCancel(ctx)}
 	return l
 }
@@ -68,8 +68,8 @@ func (l *Lock) Context() context.Context { return l.ctx }
 // Err returns nil while the lock is held, and then the cause of its context's end. It reads the clock,
 // so it is right even in the moment after a pause of the process, before any timer has fired.
 func (l *Lock) Err() error {
-	for _, k := range l.keepers {
-		k.endIfDue()
+	for _, r := range l.renewers {
+		r.endIfDue()
 	}
 	return context.Cause(l.ctx)
 }
@@ -78,33 +78,33 @@ func (l *Lock) Err() error {
 // A forced unlock does not move it.
 func (l *Lock) Deadline() time.Time {
 	first := never
-	for _, k := range l.keepers {
-		first = min(first, k.validUntil())
+	for _, r := range l.renewers {
+		first = min(first, r.validUntil())
 	}
 	return first.asTime()
 }
 
 // Grants returns the grants as they were first given, in the order of their keys.
 func (l *Lock) Grants() []Grant {
-	grants := make([]Grant, len(l.keepers))
-	for i, k := range l.keepers {
-		grants[i] = k.grant
+	grants := make([]Grant, len(l.renewers))
+	for i, r := range l.renewers {
+		grants[i] = r.grant
 	}
 	return grants
 }
 
 // Key returns the first key, in Unicode NFC.
-func (l *Lock) Key() string { return l.keepers[0].grant.Key }
+func (l *Lock) Key() string { return l.renewers[0].grant.Key }
 
 // Lease returns the name of the lease, which is the same for all the keys.
-func (l *Lock) Lease() string { return l.keepers[0].grant.Lease }
+func (l *Lock) Lease() string { return l.renewers[0].grant.Lease }
 
 // Token returns the fencing token of the first key.
-func (l *Lock) Token() uint64 { return l.keepers[0].grant.Token }
+func (l *Lock) Token() uint64 { return l.renewers[0].grant.Token }
 
 // Previous returns the first key's last holder, or nil where that is not known.
 // Unless it ended as released, the guarded work may be half done.
-func (l *Lock) Previous() *protocol.Previous { return l.keepers[0].grant.Previous }
+func (l *Lock) Previous() *protocol.Previous { return l.renewers[0].grant.Previous }
 
 // Unlock ends the lock's context, and gives the keys back. It still tries, briefly, if ctx has already ended,
 // so it is safe to defer. It returns [ErrNotHeld] if a key had expired or been forced.
@@ -112,13 +112,13 @@ func (l *Lock) Unlock(ctx context.Context) error {
 	l.end(ErrUnlocked)
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
-		ctx, cancel = detached(ctx)
+		ctx, cancel = cleanupContext(ctx)
 		defer cancel()
 	}
-	errs := make([]error, len(l.keepers))
+	errs := make([]error, len(l.renewers))
 	var all sync.WaitGroup
-	for i, k := range l.keepers {
-		all.Go(func() { errs[i] = k.unlock(ctx) })
+	for i, r := range l.renewers {
+		all.Go(func() { errs[i] = r.unlock(ctx) })
 	}
 	all.Wait()
 	return errors.Join(errs...)

@@ -14,12 +14,12 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// denialCheck is how long a request is silent before the link looks for a refused permission,
-// which NATS reports to the connection and not to the request.
-const denialCheck = 500 * time.Millisecond
+// denialCheckDelay is how long the transport waits for an answer before it looks for a refused permission.
+// NATS reports a refusal to the connection, not to the request.
+const denialCheckDelay = 500 * time.Millisecond
 
-// natsLink takes all its replies on one subscription, each under its flight's id.
-type natsLink struct {
+// natsTransport takes all its replies on one subscription, each under its transmission's id.
+type natsTransport struct {
 	nc             *nats.Conn
 	bucket, domain string
 	inbox          string // ends with a dot
@@ -27,46 +27,46 @@ type natsLink struct {
 	router         router
 }
 
-func newNATSLink(nc *nats.Conn, bucket, domain string) (*natsLink, error) {
+func newNATSTransport(nc *nats.Conn, bucket, domain string) (*natsTransport, error) {
 	if err := protocol.CheckName(bucket); err != nil {
 		return nil, invalid("bucket", "bucket: "+err.Error())
 	}
 	if err := protocol.CheckName(domain); domain != "" && err != nil {
 		return nil, invalid("domain", "domain: "+err.Error())
 	}
-	l := &natsLink{nc: nc, bucket: bucket, domain: domain, inbox: nc.NewInbox() + "."}
+	t := &natsTransport{nc: nc, bucket: bucket, domain: domain, inbox: nc.NewInbox() + "."}
 	var err error
-	if l.replies, err = nc.Subscribe(l.inbox+"*", l.receive); err != nil {
+	if t.replies, err = nc.Subscribe(t.inbox+"*", t.receive); err != nil {
 		return nil, unavailable("subscribing to replies: %w", err)
 	}
-	l.replies.SetClosedHandler(func(string) { l.router.failAll(unavailable("%w", nats.ErrConnectionClosed)) })
-	return l, nil
+	t.replies.SetClosedHandler(func(string) { t.router.failAll(unavailable("%w", nats.ErrConnectionClosed)) })
+	return t, nil
 }
 
-func (l *natsLink) send(_ context.Context, f *flight) error {
-	body, err := json.Marshal(f.req)
+func (t *natsTransport) send(_ context.Context, tx *transmission) error {
+	body, err := json.Marshal(tx.req)
 	if err != nil {
 		return err
 	}
-	if err := l.checkConnected(); err != nil {
+	if err := t.checkConnected(); err != nil {
 		return err
 	}
-	id, subject, before := l.router.add(f), protocol.Subject(l.domain, l.bucket, f.req.Op), l.nc.LastError()
-	check := time.AfterFunc(denialCheck, func() { l.reportDenial(id, subject, before) })
-	f.forget = func() {
+	id, subject, before := t.router.add(tx), protocol.Subject(t.domain, t.bucket, tx.req.Op), t.nc.LastError()
+	check := time.AfterFunc(denialCheckDelay, func() { t.reportDenial(id, subject, before) })
+	tx.unregister = func() {
 		check.Stop()
-		l.router.remove(id)
+		t.router.remove(id)
 	}
-	if err := l.nc.PublishRequest(subject, l.inbox+strconv.FormatUint(id, 10), body); err != nil {
-		f.forget()
+	if err := t.nc.PublishRequest(subject, t.inbox+strconv.FormatUint(id, 10), body); err != nil {
+		tx.unregister()
 		return unavailable("publishing to %s: %w", subject, err)
 	}
 	return nil
 }
 
-// checkConnected keeps requests out of the reconnect buffer, from which they could land long after.
-func (l *natsLink) checkConnected() error {
-	switch status := l.nc.Status(); status {
+// checkConnected keeps requests out of the NATS client's reconnect buffer, which could send them after the caller gave up.
+func (t *natsTransport) checkConnected() error {
+	switch status := t.nc.Status(); status {
 	case nats.CONNECTED:
 		return nil
 	case nats.CLOSED:
@@ -76,29 +76,29 @@ func (l *natsLink) checkConnected() error {
 	}
 }
 
-func (l *natsLink) reportDenial(id uint64, subject string, before error) {
-	err := l.nc.LastError()
+func (t *natsTransport) reportDenial(id uint64, subject string, before error) {
+	err := t.nc.LastError()
 	if !errors.Is(err, nats.ErrPermissionViolation) {
 		return
 	}
 	publishDenied := !errors.Is(err, before) && strings.Contains(err.Error(), strconv.Quote(subject))
-	if publishDenied || strings.Contains(err.Error(), l.inbox) {
-		l.router.deliver(id, delivery{err: fmt.Errorf("%w: %w", ErrDenied, err)})
+	if publishDenied || strings.Contains(err.Error(), t.inbox) {
+		t.router.deliver(id, delivery{err: fmt.Errorf("%w: %w", ErrDenied, err)})
 	}
 }
 
-func (l *natsLink) receive(msg *nats.Msg) {
-	id, err := strconv.ParseUint(strings.TrimPrefix(msg.Subject, l.inbox), 10, 64)
+func (t *natsTransport) receive(msg *nats.Msg) {
+	id, err := strconv.ParseUint(strings.TrimPrefix(msg.Subject, t.inbox), 10, 64)
 	if err != nil {
 		return
 	}
 	var d delivery
 	if len(msg.Data) == 0 && msg.Header.Get("Status") == "503" {
-		d.err = unsentError{unavailable("no sidecar serves %s: %w", protocol.Subject(l.domain, l.bucket, "*"), nats.ErrNoResponders)}
+		d.err = unsentError{unavailable("no sidecar serves %s: %w", protocol.Subject(t.domain, t.bucket, "*"), nats.ErrNoResponders)}
 	} else {
 		d.Message, d.err = decode(msg.Data)
 	}
-	l.router.deliver(id, d)
+	t.router.deliver(id, d)
 }
 
-func (l *natsLink) close() { _ = l.replies.Unsubscribe() }
+func (t *natsTransport) close() { _ = t.replies.Unsubscribe() }

@@ -74,7 +74,7 @@ func (o Options) request(ctx context.Context, key string) (protocol.Request, err
 	}
 	req, err := req.Checked()
 	if err != nil {
-		return req, refuse(err)
+		return req, refusal(err)
 	}
 	return req, o.check()
 }
@@ -89,7 +89,8 @@ func (o Options) check() error {
 	return nil
 }
 
-// wait ends with the context's deadline, so that a request over NATS does not outlive a caller that dies.
+// wait returns how long to queue. By default that is until the context's deadline, so that a request over NATS does not
+// stay queued long after its caller has died.
 func (o Options) wait(ctx context.Context) time.Duration {
 	if o.Wait != 0 || o.NoWait || o.MaxAttempts != 0 || o.MinHold != 0 {
 		return o.Wait

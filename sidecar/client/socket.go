@@ -20,8 +20,8 @@ const (
 	maxReplyBytes     = 256 << 20 // far above a full page of list
 )
 
-// socketLink keeps one connection to a sidecar, and makes another when it is needed.
-type socketLink struct {
+// socketTransport keeps one connection to a sidecar, and makes another when it is needed.
+type socketTransport struct {
 	path string
 
 	mu     sync.Mutex
@@ -29,75 +29,75 @@ type socketLink struct {
 	closed bool
 }
 
-func (l *socketLink) send(ctx context.Context, f *flight) error {
-	conn, err := l.connected(ctx)
+func (t *socketTransport) send(ctx context.Context, tx *transmission) error {
+	conn, err := t.connected(ctx)
 	if err != nil {
 		return err
 	}
-	return conn.send(ctx, f)
+	return conn.send(ctx, tx)
 }
 
-// connected may dial under the mutex: on a Unix socket that succeeds or fails at once.
-func (l *socketLink) connected(ctx context.Context) (*socketConn, error) {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	if l.closed {
+// connected returns the connection, and dials if there is none. Dialling a Unix socket does not block, so it holds the mutex.
+func (t *socketTransport) connected(ctx context.Context) (*socketConn, error) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if t.closed {
 		return nil, ErrClosed
 	}
-	if l.conn != nil && l.conn.life.Err() == nil {
-		return l.conn, nil
+	if t.conn != nil && t.conn.ctx.Err() == nil {
+		return t.conn, nil
 	}
-	conn, err := new(net.Dialer).DialContext(ctx, "unix", l.path)
+	conn, err := new(net.Dialer).DialContext(ctx, "unix", t.path)
 	if err != nil {
 		return nil, cmp.Or[error](contextError(ctx), unsentError{unavailable("%w", err)})
 	}
-	l.conn = newSocketConn(conn)
-	return l.conn, nil
+	t.conn = newSocketConn(conn)
+	return t.conn, nil
 }
 
-func (l *socketLink) close() {
-	l.mu.Lock()
-	defer l.mu.Unlock()
-	l.closed = true
-	if l.conn != nil {
-		l.conn.fail(ErrClosed)
+func (t *socketTransport) close() {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.closed = true
+	if t.conn != nil {
+		t.conn.fail(ErrClosed)
 	}
 }
 
-// socketConn is never closed for being slow, since a close unlocks the bound locks.
+// socketConn is one connection. The client never closes it for being slow, because that would unlock its bound locks.
 type socketConn struct {
 	conn   net.Conn
 	router router
 	lines  chan []byte
-	life   context.Context
+	ctx    context.Context
 	end    context.CancelCauseFunc
 }
 
 func newSocketConn(conn net.Conn) *socketConn {
 	c := &socketConn{conn: conn, lines: make(chan []byte, maxUnwrittenLines)}
-	c.life, c.end = context.WithCancelCause(context.Background())
+	c.ctx, c.end = context.WithCancelCause(context.Background())
 	go c.write()
 	go func() { c.fail(c.read()) }()
 	return c
 }
 
-func (c *socketConn) send(ctx context.Context, f *flight) error {
-	id, req := c.router.add(f), f.req
-	f.forget = func() { c.router.remove(id) }
+func (c *socketConn) send(ctx context.Context, tx *transmission) error {
+	id, req := c.router.add(tx), tx.req
+	tx.unregister = func() { c.router.remove(id) }
 	req.ID = strconv.AppendUint(nil, id, 10)
 	line, err := json.Marshal(req)
 	if err == nil {
 		err = c.enqueue(ctx, append(line, '\n'))
 	}
 	if err != nil {
-		f.forget()
+		tx.unregister()
 	}
 	return err
 }
 
 func (c *socketConn) enqueue(ctx context.Context, line []byte) error {
-	if c.life.Err() != nil { // fail may have run before the flight was added
-		return unsentError{context.Cause(c.life)}
+	if c.ctx.Err() != nil { // fail may have run before the transmission was added
+		return unsentError{context.Cause(c.ctx)}
 	}
 	select {
 	case c.lines <- line:
@@ -107,8 +107,8 @@ func (c *socketConn) enqueue(ctx context.Context, line []byte) error {
 	select {
 	case c.lines <- line:
 		return nil
-	case <-c.life.Done():
-		return unsentError{context.Cause(c.life)}
+	case <-c.ctx.Done():
+		return unsentError{context.Cause(c.ctx)}
 	case <-ctx.Done():
 		return contextError(ctx)
 	case <-time.After(protocol.AnswerWithin):
@@ -116,7 +116,7 @@ func (c *socketConn) enqueue(ctx context.Context, line []byte) error {
 	}
 }
 
-// write leaves a broken connection to read, which may still have replies to deliver.
+// write ignores errors. The reader closes a broken connection, after it has delivered the replies that are left.
 func (c *socketConn) write() {
 	out := bufio.NewWriter(c.conn)
 	for {
@@ -126,34 +126,34 @@ func (c *socketConn) write() {
 			if len(c.lines) == 0 {
 				_ = out.Flush()
 			}
-		case <-c.life.Done():
+		case <-c.ctx.Done():
 			return
 		}
 	}
 }
 
 func (c *socketConn) read() error {
-	var lastWords error // an error without an id says why the sidecar is about to hang up
+	var closeReason error // an error without an id says why the sidecar is about to hang up
 	in := bufio.NewScanner(c.conn)
 	in.Buffer(nil, maxReplyBytes)
 	for in.Scan() {
 		m, err := decode(bytes.Clone(in.Bytes()))
 		if err != nil {
-			return cmp.Or(lastWords, err)
+			return cmp.Or(closeReason, err)
 		}
 		if id, err := strconv.ParseUint(string(m.ID), 10, 64); err == nil {
 			c.router.deliver(id, delivery{Message: m})
 		} else {
-			lastWords = m.Err()
+			closeReason = m.Err()
 		}
 	}
-	return cmp.Or(lastWords, unavailable("the connection to the sidecar ended: %w", cmp.Or(in.Err(), io.EOF)))
+	return cmp.Or(closeReason, unavailable("the connection to the sidecar ended: %w", cmp.Or(in.Err(), io.EOF)))
 }
 
 func (c *socketConn) fail(err error) {
 	c.end(err)
 	_ = c.conn.Close()
-	c.router.failAll(context.Cause(c.life))
+	c.router.failAll(context.Cause(c.ctx))
 }
 
 func decode(raw []byte) (Message, error) {

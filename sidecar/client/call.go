@@ -1,0 +1,184 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	// retryGrace is how long after its own waiting time a request may still be sent again.
+	retryGrace = 3 * time.Second
+	// replyTimeout is the time in which a sidecar promises to answer, plus a second for the network.
+	replyTimeout = protocol.AnswerWithin + time.Second
+
+	firstPause = 5 * time.Millisecond // between tries; it doubles
+	maxPause   = 250 * time.Millisecond
+)
+
+// call sends one request, again where that is safe, until it has a definite answer.
+type call struct {
+	*exchange
+	req     protocol.Request
+	onEvent func(Message)
+
+	once       bool          // the request is never sent again
+	retryEvery time.Duration // if set, the longest pause between tries, and the tries go on until the context ends
+	queueUntil instant
+	attempts   int // how many the sidecar has reported as failed
+
+	newest   *transmission
+	activeAt instant // when the newest transmission was sent, or last reported an attempt
+	retryBy  instant
+	inDoubt  bool // a closed transmission may have taken effect
+	probe    probe
+}
+
+func (c *Client) newCall(req protocol.Request, onEvent func(Message)) *call {
+	return &call{exchange: c.newExchange(), req: req, onEvent: onEvent}
+}
+
+// do returns the success that answers req, or an error.
+func (c *Client) do(ctx context.Context, req protocol.Request) (delivery, error) {
+	call := c.newCall(req, nil)
+	defer call.close()
+	return call.run(ctx)
+}
+
+// run returns the successful reply, or an error. It leaves the successful transmission open, because events may follow.
+func (c *call) run(ctx context.Context) (delivery, error) {
+	if err := c.begin(); err != nil {
+		return delivery{}, err
+	}
+	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+		answer, err := c.try(ctx)
+		if err == nil || !c.mayRetry(err) {
+			return answer, err
+		}
+		if c.retryEvery > 0 {
+			pause = min(pause, c.retryEvery)
+		}
+		c.sleep(ctx, pause)
+		if stop := c.interrupted(ctx); stop != nil {
+			return delivery{}, interruptedAfter(stop, err)
+		}
+	}
+}
+
+// begin validates the request before the sidecar does, because JSON encoding would turn invalid UTF-8 into another key.
+func (c *call) begin() error {
+	c.req.ID = nil
+	req, err := c.req.Checked()
+	if err != nil {
+		return refusal(err)
+	}
+	start := now()
+	c.req, c.queueUntil, c.retryBy = req, start.add(req.Wait.Duration()), start.add(req.Patience()+retryGrace)
+	return nil
+}
+
+// remaining returns the request with what is left of its wait or its attempts.
+func (c *call) remaining() protocol.Request {
+	req := c.req
+	if req.Wait > 0 {
+		req.Wait = min(req.Wait, millisUp(max(c.queueUntil.left(), 0)))
+	}
+	if req.MaxAttempts > 1 {
+		req.MaxAttempts = max(req.MaxAttempts-c.attempts, 1)
+	}
+	return req
+}
+
+func (c *call) transmit(ctx context.Context) error {
+	tx, err := c.send(ctx, c.remaining())
+	if err == nil {
+		c.newest, c.activeAt = tx, tx.sentAt
+	}
+	return err
+}
+
+func (c *call) try(ctx context.Context) (delivery, error) {
+	if err := c.transmit(ctx); err != nil {
+		return delivery{}, err
+	}
+	answerBy, probeAt := c.answerBy(), c.nextProbe()
+	for {
+		d, err := c.next(ctx, min(answerBy, probeAt))
+		switch {
+		case errors.Is(err, errNoMessage) && answerBy.passed():
+			return delivery{}, unavailable("the sidecar did not answer in time")
+		case errors.Is(err, errNoMessage):
+			c.sendProbe(ctx)
+			probeAt = c.nextProbe()
+		case err != nil:
+			return delivery{}, err
+		case d.Event != "":
+			if c.handleEvent(d) {
+				answerBy, probeAt = c.answerBy(), c.nextProbe()
+			}
+		case !c.handleProbeReply(ctx, d):
+			return d, c.handleReply(d)
+		}
+	}
+}
+
+func (c *call) answerBy() instant {
+	req := c.remaining()
+	if c.attempts > 0 {
+		return c.activeAt.add(req.Delay() + req.Patience() + replyTimeout)
+	}
+	return c.activeAt.add(req.Patience() + replyTimeout)
+}
+
+// handleEvent passes an event to the caller. It returns true for a failed attempt, after which the timeouts start again.
+func (c *call) handleEvent(d delivery) bool {
+	c.client.reached.Store(true)
+	if c.onEvent != nil {
+		c.onEvent(d.Message)
+	}
+	if d.Event != protocol.EventWaiting || c.req.MaxAttempts <= 1 {
+		return false
+	}
+	c.attempts++
+	c.activeAt = now()
+	c.retryBy = c.activeAt.add(c.req.Delay() + c.remaining().Patience() + retryGrace)
+	return true
+}
+
+// handleReply returns the error of a transmission that did not succeed, and closes that transmission.
+func (c *call) handleReply(d delivery) error {
+	err := d.err
+	if err == nil {
+		c.client.reached.Store(true)
+		err = d.Err()
+	}
+	if err != nil {
+		c.drop(d.transmission)
+		c.inDoubt = c.inDoubt || errors.Is(err, ErrUnavailable) && !isUnsent(err)
+	}
+	return err
+}
+
+func (c *call) mayRetry(err error) bool {
+	switch {
+	case c.once || c.retryEvery == 0 && c.retryBy.passed() || errors.Is(err, nats.ErrConnectionClosed):
+		return false
+	case isUnsent(err):
+		return c.client.reached.Load()
+	default:
+		return errors.Is(err, ErrOverloaded) || errors.Is(err, ErrUnavailable) && c.repeatable()
+	}
+}
+
+// repeatable reports whether the request is safe to send twice. A second removal without a lease could remove the
+// next holder, or report a failure although the first one worked.
+func (c *call) repeatable() bool {
+	return c.req.Op != protocol.OpForceUnlock && (c.req.Op != protocol.OpUnlock || c.req.Lease != "")
+}
+
+// mayHaveLanded reports whether any copy of a request that failed could still have an effect.
+func (c *call) mayHaveLanded() bool { return c.inDoubt || len(c.transmissions) > 0 }

@@ -1,0 +1,205 @@
+package client
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"slices"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/natslock/natslock/internal/monotonic"
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	renewalsPerLease = 3
+	pausesPerLease   = 50 // a failed renewal is retried after this fraction of the lease, or maxPause if shorter
+)
+
+// renewer renews one key of a Lock, and ends the Lock when that key is lost.
+type renewer struct {
+	lock      *Lock
+	grant     Grant
+	lease     time.Duration
+	margin    time.Duration
+	pollEvery time.Duration
+	bind      bool
+	hardEnd   instant // about when the maximum duration is used up
+
+	events   *exchange // receives the lost event; empty while the sidecar has no request to send it on
+	renewAt  instant
+	released atomic.Bool // already unlocked, or bound by another connection, so unlock does nothing
+
+	mu       sync.Mutex
+	until    instant // the end of the lease; only a successful renewal moves it, and never back
+	renewErr error   // why the lease is not being extended
+}
+
+func newRenewer(l *Lock, grant Grant, events *exchange, opts Options) *renewer {
+	r := &renewer{lock: l, grant: grant, events: events, until: grant.until}
+	r.lease, r.margin, r.bind = opts.LeaseLength(), opts.margin(), opts.Bind
+	r.renewAt = grant.until.add(r.lease/renewalsPerLease - r.lease)
+	r.hardEnd = never
+	if opts.MaxDuration > 0 {
+		r.hardEnd = grant.until.add(opts.MaxDuration - r.lease)
+	}
+	if !l.client.onSocket() {
+		events.close()
+		r.pollEvery = opts.PollEvery
+	}
+	return r
+}
+
+// start begins renewing. If the grant arrived after its first renewal was due, start renews it before it returns.
+func (r *renewer) start(ctx context.Context) error {
+	if r.renewAt.passed() {
+		if err := r.renew(ctx, 0); err != nil {
+			r.events.close()
+			return err
+		}
+	}
+	go r.watchDeadline()
+	go r.renewLoop()
+	if r.pollEvery > 0 {
+		go r.poll()
+	}
+	return nil
+}
+
+// watchDeadline ends the lock on time. It has its own goroutine, so that a slow renewal cannot delay it.
+func (r *renewer) watchDeadline() {
+	for {
+		select {
+		case <-time.After(min(r.endIfDue(), monotonic.MaxSleep)):
+		case <-r.lock.ctx.Done():
+			return
+		}
+	}
+}
+
+// endIfDue ends the lock once only the margin is left, and returns the time until then.
+func (r *renewer) endIfDue() time.Duration {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	left := r.until.left() - r.margin
+	switch {
+	case left > 0:
+	case r.until.add(r.lease/renewalsPerLease/2) >= r.hardEnd:
+		r.lock.end(lost(r.grant.Key, fmt.Errorf("%w: %w", ErrExpired, ErrMaxDuration)))
+	case r.renewErr != nil:
+		r.lock.end(lost(r.grant.Key, fmt.Errorf("%w: %w", ErrExpired, r.renewErr)))
+	default:
+		r.lock.end(lost(r.grant.Key, ErrExpired))
+	}
+	return left
+}
+
+func (r *renewer) validUntil() instant {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	return r.until
+}
+
+func (r *renewer) renewLoop() {
+	defer func() { r.events.close() }()
+	ctx, pause := r.lock.ctx, min(r.lease/pausesPerLease, maxPause)
+	for ctx.Err() == nil {
+		d, err := r.events.next(ctx, r.renewAt)
+		switch {
+		case errors.Is(err, errNoMessage):
+			r.setRenewErr(unavailable("a renewal was not answered in time"))
+			if err := r.renew(ctx, pause); err != nil {
+				r.setRenewErr(err)
+				r.renewAt = now().add(pause)
+			}
+		case err != nil:
+			return
+		case d.err != nil && r.events.isOpen(d.transmission): // the connection broke: renew soon, to bind again and learn of any loss
+			r.events.close()
+			r.renewAt = min(r.renewAt, now().add(firstPause))
+		case d.Event == protocol.EventLost:
+			r.handleLost(d.Reason)
+		}
+	}
+}
+
+// handleLost ends the lock if the event says that the grant is gone. It ignores a warning that the lease is running
+// out, because a renewal may still succeed and watchDeadline covers that case.
+func (r *renewer) handleLost(reason protocol.Reason) {
+	r.events.close()
+	switch reason {
+	case protocol.ReasonForced:
+		r.lock.end(lost(r.grant.Key, ErrForced))
+	case protocol.ReasonReleased:
+		r.lock.end(lost(r.grant.Key, ErrReleased))
+	case protocol.ReasonRebound:
+		r.released.Store(true)
+		r.lock.end(lost(r.grant.Key, ErrRebound))
+	}
+}
+
+// poll looks for a forced unlock with status requests, which write nothing. A status may be stale, so poll confirms
+// a missing grant with a renewal.
+func (r *renewer) poll() {
+	ctx, c := r.lock.ctx, r.lock.client
+	isOurs := func(h protocol.Holder) bool { return h.Token == r.grant.Token && h.Ended == "" }
+	for {
+		select {
+		case <-time.After(r.pollEvery):
+		case <-ctx.Done():
+			return
+		}
+		if status, err := c.Status(ctx, r.grant.Key); err != nil || slices.ContainsFunc(status.Holders, isOurs) {
+			continue
+		}
+		if _, err := c.Renew(ctx, r.grant.Ref(), r.lease); errors.Is(err, ErrNotHeld) {
+			r.lock.end(lost(r.grant.Key, notHeldError{err}))
+		}
+	}
+}
+
+func (r *renewer) renew(ctx context.Context, retryEvery time.Duration) error {
+	req := r.grant.Ref().request(protocol.OpRenew)
+	req.TTL = protocol.MillisOf(r.lease)
+	req.Events = r.lock.client.onSocket() && len(r.events.transmissions) == 0
+	req.Bind = r.bind && req.Events
+	call := r.lock.client.newCall(req, nil)
+	call.retryEvery = retryEvery
+	defer func() { call.close() }()
+	answer, err := call.run(ctx)
+	if errors.Is(err, ErrNotHeld) {
+		r.lock.end(lost(r.grant.Key, notHeldError{err}))
+	}
+	if err != nil {
+		return err
+	}
+	if req.Events {
+		r.events, call.exchange = call.exchange, r.events
+	}
+	r.extend(answer)
+	return nil
+}
+
+func (r *renewer) extend(answer delivery) {
+	r.renewAt = answer.transmission.sentAt.add(r.lease / renewalsPerLease)
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.until, r.renewErr = max(r.until, answer.validUntil()), nil
+}
+
+func (r *renewer) unlock(ctx context.Context) error {
+	if r.released.Load() {
+		return nil
+	}
+	_, err := r.lock.client.Unlock(ctx, r.grant.Ref())
+	r.released.CompareAndSwap(false, err == nil)
+	return err
+}
+
+func (r *renewer) setRenewErr(err error) {
+	r.mu.Lock()
+	defer r.mu.Unlock()
+	r.renewErr = err
+}
