@@ -4,7 +4,6 @@ package embedded
 import (
 	"fmt"
 	"log/slog"
-	"os"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
@@ -37,7 +36,7 @@ type Server struct {
 	options *server.Options
 	login   connect.Settings
 	log     *logger
-	dirLock *os.File
+	dirLock *dirLock
 }
 
 // New returns a server that has not started, or what is wrong with its settings.
@@ -61,7 +60,7 @@ func New(options Options) (*Server, error) {
 
 // Start takes the data directory and returns once the server takes connections. Call Stop even if it fails.
 func (s *Server) Start() (err error) {
-	if s.dirLock, err = claimDataDir(s.options.StoreDir); err != nil {
+	if s.dirLock, err = lockDataDir(s.options.StoreDir); err != nil {
 		return err
 	}
 	if err := s.checkOrigin(); err != nil {
@@ -112,7 +111,7 @@ func (s *Server) Stop() {
 	s.nats.Shutdown()
 	s.nats.WaitForShutdown()
 	if s.dirLock != nil {
-		s.dirLock.Close()
+		s.dirLock.release()
 	}
 }
 

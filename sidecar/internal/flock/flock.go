@@ -11,8 +11,16 @@ import (
 // ErrHeld says that another process has the lock.
 var ErrHeld = errors.New("in use")
 
-// Take opens path with the given flags and locks it until the file is closed or the process dies.
-func Take(path string, flags int) (*os.File, error) {
+// File creates path if need be, and locks it until the file is closed or the process dies.
+// It opens the file for writing, since NFS refuses an exclusive lock on a read-only descriptor.
+func File(path string) (*os.File, error) {
+	return take(path, os.O_CREATE|os.O_RDWR|unix.O_NOFOLLOW)
+}
+
+// Dir locks a directory in the same way. A directory cannot be opened for writing, so NFS may refuse.
+func Dir(path string) (*os.File, error) { return take(path, os.O_RDONLY) }
+
+func take(path string, flags int) (*os.File, error) {
 	file, err := os.OpenFile(path, flags, 0o600)
 	if err != nil {
 		return nil, err

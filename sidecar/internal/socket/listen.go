@@ -44,7 +44,7 @@ func claimPath(path string, mode fs.FileMode) (claim, error) {
 	if info, err := os.Lstat(path); err == nil && info.Mode().Type() != fs.ModeSocket {
 		return claim{}, errors.New("something that is not a socket is there; move it, or set NATSLOCK_SOCKET to another path")
 	}
-	lock, err := flock.Take(path+".lock", os.O_CREATE|os.O_RDONLY|unix.O_NOFOLLOW)
+	lock, err := flock.File(path + ".lock")
 	if err != nil {
 		return claim{}, advise(err)
 	}
