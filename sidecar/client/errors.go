@@ -13,7 +13,7 @@ import (
 // Errors after which the outcome is known.
 var (
 	ErrHeld      = errors.New("the lock is held")           // it was not obtained within the wait or the attempts
-	ErrCancelled = errors.New("the wait was cancelled")     // by an unlock of its lease
+	ErrCancelled = errors.New("the wait was cancelled")     // by a cancel, or an unlock of its lease
 	ErrNotHeld   = errors.New("the caller holds no lock")   // with ErrExpired, ErrForced or ErrReleased where that is known
 	ErrInvalid   = errors.New("the request is not valid")   // errors.As gives a *protocol.Error that names the field
 	ErrDenied    = errors.New("NATS refused a permission")  // for the operation's subject, or for the inbox
@@ -26,6 +26,10 @@ var (
 	ErrOverloaded  = errors.New("the sidecar is overloaded") // nothing changed
 	ErrInternal    = errors.New("the sidecar failed")        // also an error whose code this client does not know
 )
+
+// ErrNotWithdrawn comes with the error of a call that gave up on a lease named in [Options], if that lease holds a key
+// or may still be granted one. The client leaves it, because another caller with the same lease may be using the grant.
+var ErrNotWithdrawn = errors.New("the lease was not withdrawn")
 
 // The causes with which the context of a [Lock] ends, beside [ErrClosed].
 var (
@@ -51,7 +55,7 @@ func (e *ReplyError) Error() string {
 	case m.Reason == protocol.ReasonNotHeld:
 		return fmt.Sprintf("%q is not held by this caller", m.Key)
 	case m.State == protocol.StateCancelled:
-		return fmt.Sprintf("the wait for %q was cancelled by an unlock of its lease", m.Key)
+		return fmt.Sprintf("the wait for %q was cancelled", m.Key)
 	case m.Reason == protocol.ReasonMinHold:
 		return fmt.Sprintf("%q is in its minimum hold until %s", m.Key, m.MinHoldUntil.Format(time.RFC3339))
 	case len(m.Holders) == 1 && m.Holders[0].Owner != "":
@@ -126,6 +130,25 @@ func (e notHeldError) Error() string {
 	}
 	return "a renewal found it gone"
 }
+
+// refusesField reports whether a sidecar refused a request for that field. The client validates a request before it
+// sends it, so this means that the sidecar is older than the field or its value.
+func refusesField(err error, field string) bool {
+	refused, ok := errors.AsType[*protocol.Error](err)
+	return ok && refused.Code == protocol.CodeInvalidRequest && refused.Field == field
+}
+
+// tooOldError wraps a sidecar's refusal of an operation that it does not know.
+type tooOldError struct {
+	op      protocol.Op
+	refusal error
+}
+
+func (e tooOldError) Error() string {
+	return fmt.Sprintf("the sidecar is too old for %s; upgrade it", e.op)
+}
+
+func (e tooOldError) Unwrap() []error { return []error{errors.ErrUnsupported, e.refusal} }
 
 // contextError returns an error that matches both the context's error and its cause.
 // If Close ended the context, it matches only ErrClosed.

@@ -32,3 +32,9 @@ type Ref struct {
 func (r Ref) request(op protocol.Op) protocol.Request {
 	return protocol.Request{Op: op, Key: r.Key, Lease: r.Lease, Owner: r.Owner, Token: r.Token}
 }
+
+func (r Ref) unusedRequest() protocol.Request {
+	req := r.request(protocol.OpUnlock)
+	req.Unused = true
+	return req
+}

@@ -108,7 +108,15 @@ func (l *Lock) Previous() *protocol.Previous { return l.renewers[0].grant.Previo
 
 // Unlock ends the lock's context, and gives the keys back. It still tries, briefly, if ctx has already ended,
 // so it is safe to defer. It returns [ErrNotHeld] if a key had expired or been forced.
-func (l *Lock) Unlock(ctx context.Context) error {
+func (l *Lock) Unlock(ctx context.Context) error { return l.release(ctx, (*renewer).unlock) }
+
+// UnlockUnused is [Lock.Unlock] for work that never started, so the keys' minimum holds end too. A key keeps its hold
+// if a lease named in [Options] held it before this Lock did, because work may have been done then.
+func (l *Lock) UnlockUnused(ctx context.Context) error {
+	return l.release(ctx, (*renewer).unlockUnused)
+}
+
+func (l *Lock) release(ctx context.Context, unlock func(*renewer, context.Context) error) error {
 	l.end(ErrUnlocked)
 	if ctx.Err() != nil {
 		var cancel context.CancelFunc
@@ -118,7 +126,7 @@ func (l *Lock) Unlock(ctx context.Context) error {
 	errs := make([]error, len(l.renewers))
 	var all sync.WaitGroup
 	for i, r := range l.renewers {
-		all.Go(func() { errs[i] = r.unlock(ctx) })
+		all.Go(func() { errs[i] = r.release(ctx, unlock) })
 	}
 	all.Wait()
 	return errors.Join(errs...)

@@ -26,6 +26,8 @@ type renewer struct {
 	margin    time.Duration
 	pollEvery time.Duration
 	bind      bool
+	named     bool // the caller named the lease, so other callers may share the grant
+	minHold   time.Duration
 	hardEnd   instant // about when the maximum duration is used up
 
 	events   *exchange // receives the lost event; empty while the sidecar has no request to send it on
@@ -40,6 +42,7 @@ type renewer struct {
 func newRenewer(l *Lock, grant Grant, events *exchange, opts Options) *renewer {
 	r := &renewer{lock: l, grant: grant, events: events, until: grant.until}
 	r.lease, r.margin, r.bind = opts.LeaseLength(), opts.margin(), opts.Bind
+	r.named, r.minHold = opts.Lease != "", opts.MinHold
 	r.renewAt = grant.until.add(r.lease/renewalsPerLease - r.lease)
 	r.hardEnd = never
 	if opts.MaxDuration > 0 {
@@ -187,15 +190,6 @@ func (r *renewer) extend(answer delivery) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.until, r.renewErr = max(r.until, answer.validUntil()), nil
-}
-
-func (r *renewer) unlock(ctx context.Context) error {
-	if r.released.Load() {
-		return nil
-	}
-	_, err := r.lock.client.Unlock(ctx, r.grant.Ref())
-	r.released.CompareAndSwap(false, err == nil)
-	return err
 }
 
 func (r *renewer) setRenewErr(err error) {

@@ -9,9 +9,34 @@ import (
 // Unlock ends a grant, and cancels the waits of its lease. It returns [ErrNotHeld], but not where an earlier
 // unlock is known to have worked. Without a lease it is not sent twice, since the owner may hold the key anew.
 func (c *Client) Unlock(ctx context.Context, ref Ref) (Message, error) {
-	answer, err := c.do(ctx, ref.request(protocol.OpUnlock))
+	return c.unlock(ctx, ref.request(protocol.OpUnlock))
+}
+
+// UnlockUnused is [Client.Unlock] for a grant under which no work was done, so its minimum hold ends too.
+// A sidecar that is too old for that unlocks the grant and keeps the hold.
+func (c *Client) UnlockUnused(ctx context.Context, ref Ref) (Message, error) {
+	reply, err := c.unlock(ctx, ref.unusedRequest())
+	if refusesField(err, "unused") {
+		return c.Unlock(ctx, ref)
+	}
+	return reply, err
+}
+
+func (c *Client) unlock(ctx context.Context, req protocol.Request) (Message, error) {
+	answer, err := c.do(ctx, req)
 	if answer.Reason == protocol.ReasonNotHeld && answer.Ended == protocol.EndedReleased {
 		return answer.Message, nil
+	}
+	return answer.Message, err
+}
+
+// Cancel ends the waits of ref's Lease or Owner on every sidecar; they fail with [ErrCancelled]. It never ends a
+// grant: the reply lists those that match as Holders. It returns [errors.ErrUnsupported], which comes with
+// [ErrInvalid], if the sidecar is too old to cancel.
+func (c *Client) Cancel(ctx context.Context, ref Ref) (Message, error) {
+	answer, err := c.do(ctx, ref.request(protocol.OpCancel))
+	if refusesField(err, "op") {
+		err = tooOldError{op: protocol.OpCancel, refusal: err}
 	}
 	return answer.Message, err
 }
