@@ -73,6 +73,8 @@ func (r *Request) checkKey() *Error {
 		return invalid("key", "key must have no control characters, such as a newline or a tab")
 	case strings.TrimSpace(r.Key) != r.Key:
 		return invalid("key", "key must not begin or end with white space")
+	case r.Op == OpLock:
+		return checkKeyEdges(r.Key)
 	}
 	return nil
 }

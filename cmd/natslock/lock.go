@@ -5,7 +5,9 @@ import (
 	"context"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -69,7 +71,9 @@ func (r *lockRequest) handOver(ctx context.Context, grant client.Grant) error {
 		return context.Cause(ctx)
 	case r.json:
 		return printLines(display.JSON(grant.Raw))
-	default:
+	case isTerminal(os.Stdout) || strings.ContainsFunc(grant.Lease, unicode.IsControl):
 		return printLines(display.Text(grant.Lease))
+	default:
+		return printLines(grant.Lease) // a script passes it to unlock, so an invisible character must stay
 	}
 }

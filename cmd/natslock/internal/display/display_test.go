@@ -23,14 +23,25 @@ func TestTextEscapesWhatATerminalActsOn(t *testing.T) {
 	expect(t, Text(`注文/42 "é" \ 👩‍🔧 �`), `注文/42 "é" \ 👩‍🔧 �`)
 }
 
+func TestTextEscapesWhatIsInvisible(t *testing.T) {
+	expect(t, Text("\ufeffa\u200bb\u200dc\ufe0f\u3164\U000e0041"), `\ufeffa\u200bb\u200dc\ufe0f\u3164\U000e0041`)
+	expect(t, Text("👩\u200d"), `👩\u200d`)
+	expect(t, Text("注\u200d文"), `注\u200d文`)
+	const visible = "می\u200cخواهم ❤\ufe0f\u200d🔥 1\ufe0f\u20e3 🏴\U000e0067\U000e0062\U000e0073\U000e0063\U000e0074\U000e007f"
+	expect(t, Text(visible), visible)
+}
+
 func TestJSONKeepsItsValue(t *testing.T) {
-	const text = "a\x1b\u009b\u202e\x7fé"
+	const text = "a\x1b\u009b\u202e\x7fé\u200b\U000e0041"
 	encoded, _ := json.Marshal(text)
-	expect(t, JSON(encoded), `"a\u001b\u009b\u202e\u007fé"`)
+	expect(t, JSON(encoded), `"a\u001b\u009b\u202e\u007fé\u200b\udb40\udc41"`)
 }
 
 func TestWordCanBePasted(t *testing.T) {
-	for text, want := range map[string]string{"orders/42": "orders/42", "a b": "'a b'", "it's $x": `'it'\''s $x'`, "": "''", "a\n": `'a\n'`} {
+	for text, want := range map[string]string{
+		"orders/42": "orders/42", "a b": "'a b'", "it's $x": `'it'\''s $x'`, "": "''",
+		"a\n": `$'a\x0a'`, "k\u3164": `$'k\xe3\x85\xa4'`, "\ufeff'\\": `$'\xef\xbb\xbf\'\\'`,
+	} {
 		expect(t, Word(text), want)
 	}
 }

@@ -109,7 +109,7 @@ func Owners(holders []protocol.Holder) string {
 func Change(event protocol.Reply, now time.Time) string {
 	what := cmp.Or(string(event.Ended), string(event.Event))
 	return fmt.Sprintf("%s  %-12s  %s  owner=%s token=%d",
-		now.Format("15:04:05.000"), Text(what), Word(event.Key), Word(event.Owner), event.Token)
+		now.Format("15:04:05.000"), Text(what), quoted(event.Key), quoted(event.Owner), event.Token)
 }
 
 func smallestSlots(holders []protocol.Holder) (slots int) {

@@ -9,54 +9,66 @@ import (
 	"unicode"
 	"unicode/utf16"
 	"unicode/utf8"
+
+	"github.com/natslock/natslock/internal/invisible"
 )
 
-// Text returns s with everything that a terminal or a log would act on written as an escape: control characters,
-// line separators, marks that reverse the direction of text, and bytes that are not UTF-8.
+// Text returns s with escapes for what a reader cannot see, or a terminal or a log would act on: invisible
+// characters, control characters, line separators, and bytes that are not UTF-8.
 func Text(s string) string {
-	var out strings.Builder
-	for len(s) > 0 {
-		r, size := utf8.DecodeRuneInString(s)
-		if acts(r) || r == utf8.RuneError && size == 1 {
-			out.WriteString(strings.Trim(strconv.QuoteToASCII(s[:size]), `"`))
-		} else {
-			out.WriteRune(r)
-		}
-		s = s[size:]
-	}
-	return out.String()
+	return escape(s, func(char string) string { return strings.Trim(strconv.QuoteToASCII(char), `"`) })
 }
 
 // JSON returns encoded JSON with the same value, in which the characters that [Text] escapes are escaped too.
 // encoding/json leaves some of them, such as the one-byte CSI, as they are.
 func JSON(encoded []byte) string {
-	var out strings.Builder
-	for _, r := range string(encoded) {
-		if !acts(r) {
-			out.WriteRune(r)
-			continue
+	return escape(string(encoded), func(char string) (escaped string) {
+		for _, unit := range utf16.Encode([]rune(char)) {
+			escaped += fmt.Sprintf(`\u%04x`, unit)
 		}
-		for _, unit := range utf16.AppendRune(nil, r) {
-			fmt.Fprintf(&out, `\u%04x`, unit)
-		}
-	}
-	return out.String()
-}
-
-func acts(r rune) bool {
-	return unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp, unicode.Bidi_Control)
+		return escaped
+	})
 }
 
 // Word returns s as one word of a shell command, for a hint that can be pasted.
 func Word(s string) string {
+	if Text(s) == s {
+		return quoted(s)
+	}
+	// Within $'…' a shell turns escapes back into bytes, whatever its locale.
+	return "$'" + escape(strings.NewReplacer(`\`, `\\`, `'`, `\'`).Replace(s), func(char string) (escaped string) {
+		for _, b := range []byte(char) {
+			escaped += fmt.Sprintf(`\x%02x`, b)
+		}
+		return escaped
+	}) + "'"
+}
+
+// quoted returns [Text] of s, in single quotes unless it is a plain word.
+func quoted(s string) string {
 	const plain = "-_./:@%+=,"
 	needsQuotes := func(r rune) bool {
 		return !unicode.IsLetter(r) && !unicode.IsDigit(r) && !strings.ContainsRune(plain, r)
 	}
-	if s != "" && !strings.ContainsFunc(s, needsQuotes) {
+	if s = Text(s); s != "" && !strings.ContainsFunc(s, needsQuotes) {
 		return s
 	}
-	return "'" + strings.ReplaceAll(Text(s), "'", `'\''`) + "'"
+	return "'" + strings.ReplaceAll(s, "'", `'\''`) + "'"
+}
+
+// escape replaces each character that must not be shown as it is with what spell returns for it.
+func escape(s string, spell func(char string) string) string {
+	var out strings.Builder
+	for i := 0; i < len(s); {
+		r, size := utf8.DecodeRuneInString(s[i:])
+		char, notUTF8 := s[i:i+size], r == utf8.RuneError && size == 1
+		if notUTF8 || unicode.In(r, unicode.Cc, unicode.Zl, unicode.Zp) || invisible.At(s, i) {
+			char = spell(char)
+		}
+		out.WriteString(char)
+		i += size
+	}
+	return out.String()
 }
 
 // Span returns d in at most two units, rounded down: 850ms, 4.2s, 42s, 3m20s, 5h, 2d3h.
