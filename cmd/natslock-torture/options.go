@@ -6,6 +6,7 @@ import (
 	"io"
 	"math/rand/v2"
 	"os"
+	"os/exec"
 	"strings"
 	"time"
 
@@ -32,6 +33,8 @@ type options struct {
 	demands  report.Demands
 	out      string
 	recheck  string
+
+	otherBuild string
 }
 
 func parseOptions(args []string, stdout io.Writer) (o options, err error) {
@@ -39,6 +42,7 @@ func parseOptions(args []string, stdout io.Writer) (o options, err error) {
 	flags.SortFlags = false
 	flags.DurationVar(&o.duration, "duration", 5*time.Minute, "how long to go on starting faults")
 	names := flags.StringSlice("faults", nil, "the `kinds` of fault, with commas between (default all)")
+	flags.StringVar(&o.otherBuild, "other-build", "", "run four sidecars, two of them from this natslock `program`, such as a release")
 	flags.Uint64Var(&o.seed, "seed", 0, "fixes the choice of faults and requests, not their timing (default random)")
 	flags.IntVar(&o.demands.Grants, "min-grants", 1000, "fewer grants make the run inconclusive")
 	flags.IntVar(&o.demands.Faults, "min-faults", 3, "so do fewer faults while requests were open")
@@ -54,6 +58,11 @@ func parseOptions(args []string, stdout io.Writer) (o options, err error) {
 	}
 	if !flags.Changed("faults") {
 		*names = fault.Names()
+	}
+	if flags.Changed("other-build") { // also if it is empty, or an unset shell variable would test one build alone
+		if _, err := exec.LookPath(o.otherBuild); err != nil {
+			return o, fmt.Errorf("--other-build needs a natslock program: %w", err)
+		}
 	}
 	o.kinds, err = fault.Named(*names)
 	return o, errors.Join(err, o.check(flags.Args()))

@@ -17,7 +17,7 @@ func torture(ctx context.Context, o options, logDir string, progress io.Writer) 
 	ctx, abort := context.WithCancel(ctx)
 	defer abort()
 	recorder := history.NewRecorder(o.seed, fault.NamesOf(o.kinds))
-	system, err := rig.Start(ctx, abort, recorder, o.seed, logDir)
+	system, err := rig.Start(ctx, abort, recorder, rig.Config{Seed: o.seed, LogDir: logDir, OtherBuild: o.otherBuild})
 	if err != nil {
 		return nil, err
 	}
@@ -29,6 +29,6 @@ func torture(ctx context.Context, o options, logDir string, progress io.Writer) 
 	end := recorder.Clock.Now()
 	system.Close()
 	h := recorder.Finish(end, system.Counters.Totals())
-	h.Formed = formed
+	h.Formed, h.OtherBuild = formed, system.OtherBuild
 	return h, nil
 }

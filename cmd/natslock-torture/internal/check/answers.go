@@ -43,7 +43,7 @@ func checkNoEarlyEnd(k *key, _ *conditions, f *Finding) {
 func checkStatedTimes(k *key, c *conditions, f *Finding) {
 	for _, l := range k.leases {
 		for _, op := range l.ops {
-			if op.Succeeded() && op.Op != protocol.OpUnlock {
+			if op.ShowsGrant() {
 				f.Cases++
 				if flaw := flawInTimes(op, l.grantShownBy(op), c); flaw != "" {
 					f.blame(op, []*lease{l}, "%s", flaw)
@@ -89,6 +89,7 @@ func checkAnswers(k *key, c *conditions, f *Finding) {
 	for _, op := range k.ops {
 		due := op.Call + op.Patience + protocol.AnswerWithin + transitAllowance
 		switch err := op.Answer.Error; {
+		case op.Op == protocol.OpCancel && op.Invalid() && c.otherBuild.MayHaveAnswered(op): // it may be older than cancel
 		case err != nil && err.Code != protocol.CodeUnavailable:
 			f.blame(op, nil, "a valid request got the error %s", err.Code)
 		case op.Op == history.OpClose || !c.reachable(op, min(due, op.Return)):

@@ -3,6 +3,7 @@ package check
 // The rules in this file apply only while nothing is broken.
 
 import (
+	"cmp"
 	"slices"
 	"sort"
 	"time"
@@ -102,11 +103,38 @@ func (g *grant) expiredBy() history.Time {
 		switch {
 		case op.Bind || op.Op == protocol.OpRenew && op.Unknown():
 			return history.Never
-		case op.Succeeded() && op.Op != protocol.OpUnlock:
+		case op.ShowsGrant():
 			end = max(end, op.Return+g.terms().TTL)
 		}
 	}
 	return end
+}
+
+// checkCancel demands that a sidecar promptly answers its own waiters of a lease that it was asked to cancel.
+// It leaves out the waiters on other sidecars, which may miss the cancel on a busy key.
+func checkCancel(k *key, c *conditions, f *Finding) {
+	for _, l := range k.leases {
+		for _, cancel := range l.ops {
+			if cancel.Op != protocol.OpCancel || !cancel.Succeeded() || cancel.Via == history.AnySidecar {
+				continue
+			}
+			for _, wait := range l.ops {
+				if wait.Via == cancel.Via && 0 < wait.Queued && wait.Queued < cancel.Call && cancel.Call < wait.Return {
+					checkCancelled(wait, cancel, c, f)
+				}
+			}
+		}
+	}
+}
+
+func checkCancelled(wait, cancel *history.Op, c *conditions, f *Finding) {
+	roundTrip, calm := c.calm(wait.Call, cancel.Return+longestJudged)
+	if allowed := handOverTime + roundTrips*roundTrip; calm && allowed <= longestJudged {
+		f.Cases++
+		if wait.Return > cancel.Return+allowed {
+			f.blame(wait, nil, "it still waited %v after the cancel that was answered at %s", allowed, history.Stamp(cancel.Return))
+		}
+	}
 }
 
 func checkFreeKeys(k *key, c *conditions, f *Finding) {
@@ -130,7 +158,8 @@ func (l *lease) goneBy() history.Time {
 	case slices.ContainsFunc(l.ops, (*history.Op).Unknown) || l.terms().MinHold > 0:
 		return history.Never
 	case len(l.grants) == 0:
-		return max(l.terms().Return, last.Return) + settling // its place in the queue goes with the next write
+		answeredLast := slices.MaxFunc(l.ops, func(a, b *history.Op) int { return cmp.Compare(a.Return, b.Return) })
+		return answeredLast.Return + settling // the record lists it as a waiter until the next write
 	case last.Op == protocol.OpUnlock && last.Succeeded():
 		return last.Return
 	}

@@ -56,6 +56,7 @@ var keyRules = []struct {
 	{"always an answer", checkAnswers},
 	{"queue order", checkOrder},
 	{"prompt hand-over", checkHandOver},
+	{"cancel ends the wait", checkCancel},
 	{"free key is granted", checkFreeKeys},
 	{"bound lock is kept", checkBound},
 }

@@ -44,6 +44,10 @@ func unlock(lease string, call, ret int, options ...option) *history.Op {
 	return request(protocol.OpUnlock, lease, call, ret, options)
 }
 
+func cancelA(call, ret int, options ...option) *history.Op {
+	return request(protocol.OpCancel, "a", call, ret, options)
+}
+
 func forceAll(call, ret int, options ...option) *history.Op {
 	return request(protocol.OpForceUnlock, "", call, ret, append(options, func(o *history.Op) { o.All = true }))
 }
@@ -65,6 +69,10 @@ func queued(o *history.Op)  { o.Queues, o.Patience, o.Queued = true, 5000*ms, o.
 func refused(o *history.Op) {
 	o.Answer = history.Answer{Result: protocol.ResultFailure, Reason: protocol.ReasonHeld}
 }
+
+func cancelled(o *history.Op) { o.Answer.Result = protocol.ResultFailure }
+
+func via(sidecar string) option { return func(o *history.Op) { o.Via = sidecar } }
 
 func fails(code protocol.Code) option {
 	return func(o *history.Op) {
@@ -92,9 +100,14 @@ func during(target string, effect history.Effect, from, to int, h *history.Histo
 	return h
 }
 
+func withOtherBuild(h *history.History) *history.History {
+	h.OtherBuild = history.Build{Version: "old", Sidecars: []string{"other"}}
+	return h
+}
+
 const porcupine = "linearizable (porcupine)"
 
-var unavailable = fails(protocol.CodeUnavailable)
+var unavailable, invalid = fails(protocol.CodeUnavailable), fails(protocol.CodeInvalidRequest)
 
 // Each history breaks exactly the rules beside it. Those with none are as close to a bad one as is allowed.
 var histories = map[string]struct {
@@ -209,8 +222,35 @@ var histories = map[string]struct {
 		during("sidecar", history.Dies, 100, 200, run(lock("a", 0, 10, bound, token(1)), lock("b", 300, 310, token(2)))),
 		[]string{"exclusion", porcupine},
 	},
-	"a lost update": {&history.History{Counters: []history.Counter{{Key: "k", Value: 1, Accepted: 2}}}, []string{"fenced counter"}},
-	"a crash":       {&history.History{Mishaps: []history.Mishap{{What: "sidecar-1 exited"}}}, []string{"recovery, no crash"}},
+	"a cancel leaves the retry's grant": {
+		run(lock("a", 0, 45, queued, token(1)), lock("a", 20, 30, token(1)), cancelA(40, 50, done), unlock("a", 60, 70, done)), nil,
+	},
+	"a cancel frees the retry's key": {
+		run(lock("a", 0, 45, queued, cancelled), lock("a", 20, 30, token(1)), cancelA(40, 50, done), lock("b", 60, 70, token(2))),
+		[]string{"exclusion", porcupine},
+	},
+	"a cancel ends the retry's grant": {
+		run(lock("a", 0, 900, queued, token(1)), lock("a", 20, 30, token(1)), cancelA(40, 50, unavailable), renewA(60, 70, refused)),
+		[]string{porcupine, "no early end"},
+	},
+	"the older attempt gets the later grant": {
+		run(lock("a", 0, 1500, queued, token(2)), lock("a", 20, 30, token(1)), unlock("a", 1600, 1610, refused)), []string{"no early end"},
+	},
+	"a cancel ends the wait":          {run(lock("a", 0, 300, queued, cancelled), cancelA(40, 50, done)), nil},
+	"a cancel is ignored":             {run(lock("a", 0, 5000, queued, cancelled), cancelA(40, 50, done)), []string{"cancel ends the wait"}},
+	"a cancel misses another sidecar": {run(lock("a", 0, 5000, queued, cancelled), cancelA(40, 50, done, via("other"))), nil},
+	"a waiter that a cancel overtook is passed": {
+		run(lock("h", 0, 10, token(1)), cancelA(19, 600, done), lock("a", 20, 5020, queued, cancelled, via("other")),
+			unlock("h", 4000, 4010, refused), lock("b", 4020, 4030, token(2))), nil,
+	},
+	"the other build refuses a cancel": {
+		withOtherBuild(run(cancelA(0, 10, invalid, via("other")), cancelA(20, 30, invalid, via(history.AnySidecar)))), nil,
+	},
+	"the other build refuses a lock":            {withOtherBuild(run(lock("a", 0, 10, invalid, via("other")))), []string{"always an answer"}},
+	"this build refuses a cancel":               {withOtherBuild(run(cancelA(0, 10, invalid))), []string{"always an answer"}},
+	"the only build refuses a cancel over NATS": {run(cancelA(0, 10, invalid, via(history.AnySidecar))), []string{"always an answer"}},
+	"a lost update":                             {&history.History{Counters: []history.Counter{{Key: "k", Value: 1, Accepted: 2}}}, []string{"fenced counter"}},
+	"a crash":                                   {&history.History{Mishaps: []history.Mishap{{What: "sidecar-1 exited"}}}, []string{"recovery, no crash"}},
 }
 
 func passing() *history.History {

@@ -24,10 +24,13 @@ type conditions struct {
 	length history.Time
 	faults map[string][]history.Fault // by target, in order
 	lag    []time.Duration            // by tick: the slowest open request of those that do not wait; Never in a fault
+
+	otherBuild history.Build
 }
 
 func conditionsOf(h *history.History) *conditions {
 	c := &conditions{length: h.Length, faults: map[string][]history.Fault{}, lag: make([]time.Duration, h.Length/tick+1)}
+	c.otherBuild = h.OtherBuild
 	for _, op := range h.Ops {
 		if op.Patience == 0 && op.Return < history.Never {
 			c.raiseLag(op.Call, op.Return, op.Return-op.Call)

@@ -19,7 +19,7 @@ type key struct {
 // lease is the requests that named one lease or its owner. The workload gives each lease an owner of its own.
 type lease struct {
 	ops    []*history.Op // ops[0] is a lock request, whose terms every later one repeats
-	grants []*grant      // more than one if it was asked for again after a grant had ended
+	grants []*grant      // in the order of their tokens; several if it was asked for again after a grant had ended
 }
 
 // grant is what clients learnt of one token.
@@ -52,7 +52,7 @@ func keysOf(h *history.History, c *conditions) []*key {
 
 func (k *key) findLeases() {
 	byLease, byOwner := map[string]*lease{}, map[string]*lease{}
-	early := map[string][]*history.Op{} // by lease: a cancelling unlock can be sent ahead of its lock, and land behind it
+	early := map[string][]*history.Op{} // by lease: an unlock or cancel can be sent before its lock, and arrive after it
 	for _, op := range k.ops {
 		l := byLease[op.Lease]
 		if op.Lease == "" {
@@ -62,10 +62,10 @@ func (k *key) findLeases() {
 		case l != nil:
 			l.ops = append(l.ops, op)
 		case op.Op == protocol.OpLock:
-			over := func(unlock *history.Op) bool { return !unlock.Unknown() && unlock.Return < op.Call }
+			over := func(earlier *history.Op) bool { return !earlier.Unknown() && earlier.Return < op.Call }
 			l = &lease{ops: append([]*history.Op{op}, slices.DeleteFunc(early[op.Lease], over)...)}
 			byLease[op.Lease], byOwner[op.Owner], k.leases = l, l, append(k.leases, l)
-		case op.Op == protocol.OpUnlock:
+		case op.Op == protocol.OpUnlock || op.Op == protocol.OpCancel:
 			early[op.Lease] = append(early[op.Lease], op)
 		}
 	}
@@ -76,7 +76,7 @@ func (k *key) findGrants(c *conditions) {
 		l.findGrants(c)
 		k.grants = append(k.grants, l.grants...)
 	}
-	slices.SortStableFunc(k.grants, func(a, b *grant) int { return cmp.Compare(a.token, b.token) })
+	slices.SortStableFunc(k.grants, byToken)
 	madeBy := history.Never
 	for _, g := range slices.Backward(k.grants) {
 		madeBy = min(madeBy, g.seen())
@@ -84,17 +84,23 @@ func (k *key) findGrants(c *conditions) {
 	}
 }
 
+func byToken(a, b *grant) int { return cmp.Compare(a.token, b.token) }
+
 func (l *lease) findGrants(c *conditions) {
 	var releases []*history.Op
 	for _, op := range l.ops {
 		switch {
 		case op.Op == protocol.OpUnlock || op.Op == history.OpClose:
 			releases = append(releases, op)
-		case op.Succeeded():
+		case op.ShowsGrant():
 			g := l.grantShownBy(op)
 			g.promised = max(g.promised, op.ValidUntil())
+			if op.Return < g.seen() { // a retry can be answered before the attempt that it repeats
+				g.first = op
+			}
 		}
 	}
+	slices.SortFunc(l.grants, byToken)
 	for _, g := range l.grants {
 		g.releases, g.orphaned = slices.Clip(releases), history.Never
 		if l.terms().Bind {

@@ -85,7 +85,7 @@ func checkLinearizable(k *key, _ *conditions, f *Finding) {
 func (s *search) addUses(g *grant) {
 	for _, op := range g.lease.ops {
 		switch {
-		case op.Op != protocol.OpUnlock && op.Succeeded() && op != g.first && op.Answer.Token == g.token:
+		case op.ShowsGrant() && op != g.first && op.Answer.Token == g.token:
 			s.add(observe(g, true), op.Call, op.Return, op)
 		case op.Op != protocol.OpLock && op.Refused() && g.seen() < op.Call:
 			s.add(observe(g, false), op.Call, op.Return, op)

@@ -4,6 +4,7 @@ package history
 import (
 	"fmt"
 	"math"
+	"slices"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -40,6 +41,19 @@ type History struct {
 	Counters []Counter
 	Mishaps  []Mishap
 	Ops      []*Op `json:"-"` // in the order of their calls
+
+	OtherBuild Build `json:",omitzero"` // zero if every sidecar ran this build
+}
+
+// Build is a natslock program that some of the sidecars ran.
+type Build struct {
+	Version  string // what its --version printed
+	Sidecars []string
+}
+
+// MayHaveAnswered reports whether op can have reached a sidecar of this build.
+func (b Build) MayHaveAnswered(op *Op) bool {
+	return slices.Contains(b.Sidecars, op.Via) || op.Via == AnySidecar && len(b.Sidecars) > 0
 }
 
 // Fault is one thing that was broken and mended.

@@ -90,7 +90,17 @@ func (o *Op) Succeeded() bool { return o.Answer.Result == protocol.ResultSuccess
 func (o *Op) Refused() bool { return o.Answer.Result == protocol.ResultFailure }
 
 // Unknown reports whether the request may have taken effect, or still may, without the client's knowing.
-func (o *Op) Unknown() bool { return !o.Succeeded() && !o.Refused() }
+func (o *Op) Unknown() bool { return !o.Succeeded() && !o.Refused() && !o.Invalid() }
+
+// Invalid reports whether the sidecar did not understand the request, and so changed nothing.
+func (o *Op) Invalid() bool {
+	return o.Answer.Error != nil && o.Answer.Error.Code == protocol.CodeInvalidRequest
+}
+
+// ShowsGrant reports whether o is a lock or renew that succeeded, so that its answer has a token and the time left.
+func (o *Op) ShowsGrant() bool {
+	return o.Succeeded() && (o.Op == protocol.OpLock || o.Op == protocol.OpRenew)
+}
 
 // Granted reports whether o is a lock request that succeeded.
 func (o *Op) Granted() bool { return o.Op == protocol.OpLock && o.Succeeded() }

@@ -76,7 +76,7 @@ func (s *Summary) ruleTable() table {
 }
 
 func (s *Summary) totalTable() table {
-	return table{
+	t := table{
 		{"run", fmt.Sprintf("seed %d, %v", s.Seed, s.Length.Round(time.Second))},
 		{"requests", strconv.Itoa(len(s.Ops))},
 		{"with an unknown outcome", strconv.Itoa(s.Unknown)},
@@ -86,6 +86,10 @@ func (s *Summary) totalTable() table {
 		{"longest without a grant", seconds(s.LongestGap)},
 		{"violations", strconv.Itoa(len(s.Violations))},
 	}
+	if other := s.OtherBuild; len(other.Sidecars) > 0 {
+		t = append(t, []string{"other build", other.Version + " on " + strings.Join(other.Sidecars, ", ")})
+	}
+	return t
 }
 
 func seconds(d time.Duration) string { return fmt.Sprintf("%.1f s", d.Seconds()) }

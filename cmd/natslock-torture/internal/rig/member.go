@@ -32,13 +32,17 @@ type Member struct {
 	watcher sync.WaitGroup
 }
 
+// newMember returns a member that is a process of this same program.
 func (r *Rig) newMember(name, role string, config any, env ...string) *Member {
 	encoded, _ := json.Marshal(config)
-	log := filepath.Join(r.logDir, name+".log")
-	return &Member{
-		Name: name, rig: r, recorded: role == roleClient,
-		command: child.Command{Path: r.executable, Args: []string{string(encoded)}, Env: append(env, roleVariable+"="+role), Log: log},
-	}
+	m := r.memberRunning(name, child.Command{Path: r.executable, Args: []string{string(encoded)}, Env: append(env, roleVariable+"="+role)})
+	m.recorded = role == roleClient
+	return m
+}
+
+func (r *Rig) memberRunning(name string, command child.Command) *Member {
+	command.Log = filepath.Join(r.config.LogDir, name+".log")
+	return &Member{Name: name, rig: r, command: command}
 }
 
 // Start runs the process, which must not be running.

@@ -1,5 +1,5 @@
-// Package rig is the system under torture: three NATS servers, three sidecars and four clients on loopback.
-// Each is a process of this same program. Every route, and every sidecar's connection, runs through a breakable link.
+// Package rig runs the system under test: NATS servers, sidecars and clients, each a process on loopback.
+// Every route, and every sidecar's connection, runs through a [natstest.Link], a proxy that a fault can cut or slow.
 package rig
 
 import (
@@ -8,33 +8,46 @@ import (
 	"fmt"
 	"net"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/natslock/natslock/cmd/internal/child"
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/workload"
 	"github.com/natslock/natslock/kvlock/natstest"
 )
 
 const (
-	serverCount  = 3
-	sidecarCount = 3
-	clientCount  = 4 // one for each way in: the sockets and NATS
+	serverCount       = 3
+	sidecarCount      = 3
+	mixedSidecarCount = 4 // two of each build, so that each also meets its own kind
+
+	versionLimit = 30 * time.Second
 )
+
+// Config says what to run.
+type Config struct {
+	Seed       uint64
+	LogDir     string
+	OtherBuild string // the natslock program that half of the sidecars run; empty for none
+}
 
 // Rig is a running system.
 type Rig struct {
 	Servers, Sidecars, Clients []*Member
 	Counters                   workload.Counters
+	OtherBuild                 history.Build
 
+	config     Config
 	recorder   *history.Recorder
 	abort      context.CancelFunc
 	executable string
 	dir        string // stores and sockets; removed at the end
-	logDir     string
 
 	servers  []serverConfig
 	sockets  []workload.Socket
@@ -44,16 +57,21 @@ type Rig struct {
 }
 
 // Start returns once every sidecar grants locks. The rig calls abort when the run cannot go on.
-func Start(ctx context.Context, abort context.CancelFunc, recorder *history.Recorder, seed uint64, logDir string) (*Rig, error) {
-	r := &Rig{recorder: recorder, abort: abort, logDir: logDir}
-	if err := r.start(ctx, seed); err != nil {
+func Start(ctx context.Context, abort context.CancelFunc, recorder *history.Recorder, config Config) (*Rig, error) {
+	r := &Rig{recorder: recorder, abort: abort, config: config}
+	if err := r.start(ctx); err != nil {
 		r.Close()
-		return nil, fmt.Errorf("the system did not start; its logs are in %s: %w", logDir, err)
+		return nil, fmt.Errorf("the system did not start; its logs are in %s: %w", config.LogDir, err)
 	}
 	return r, nil
 }
 
-func (r *Rig) start(ctx context.Context, seed uint64) (err error) {
+func (r *Rig) start(ctx context.Context) (err error) {
+	if r.config.OtherBuild != "" {
+		if r.OtherBuild.Version, err = versionOf(ctx, r.config.OtherBuild); err != nil {
+			return err
+		}
+	}
 	if r.executable, err = os.Executable(); err != nil {
 		return err
 	}
@@ -65,11 +83,25 @@ func (r *Rig) start(ctx context.Context, seed uint64) (err error) {
 			return err
 		}
 	}
-	r.planClients(seed)
+	r.planClients()
 	for _, m := range slices.Concat(r.Servers, r.Sidecars, r.Clients) {
 		m.Start()
 	}
 	return r.AwaitRecovery(ctx, 0)
+}
+
+func versionOf(ctx context.Context, program string) (string, error) {
+	ctx, cancel := context.WithTimeout(ctx, versionLimit)
+	defer cancel()
+	output, err := exec.CommandContext(ctx, program, "--version").Output()
+	if err != nil {
+		return "", fmt.Errorf("%s --version: %w", program, err)
+	}
+	version, _, _ := strings.Cut(string(output), "\n")
+	if !strings.HasPrefix(version, "natslock ") {
+		return "", fmt.Errorf("%s is not natslock: its --version prints %q", program, version)
+	}
+	return version, nil
 }
 
 func (r *Rig) link(port int) (*natstest.Link, error) {
@@ -122,7 +154,11 @@ func (r *Rig) planRoutes() error {
 }
 
 func (r *Rig) planSidecars() error {
-	for i := range sidecarCount {
+	count := sidecarCount
+	if r.config.OtherBuild != "" {
+		count = mixedSidecarCount
+	}
+	for i := range count {
 		var links []*natstest.Link
 		var urls []string
 		for _, server := range r.servers {
@@ -134,8 +170,15 @@ func (r *Rig) planSidecars() error {
 		}
 		name := fmt.Sprintf("sidecar-%d", i+1)
 		socket := workload.Socket{Sidecar: name, Path: filepath.Join(r.dir, name+".sock")}
-		m := r.newMember(name, roleSidecar, name, "NATSLOCK_NAME="+name,
-			"NATSLOCK_SOCKET="+socket.Path, "NATSLOCK_NATS_URL="+strings.Join(urls, ","), "NATSLOCK_REPLICAS=3")
+		env := []string{
+			"NATSLOCK_NAME=" + name, "NATSLOCK_SOCKET=" + socket.Path, "NATSLOCK_NATS_URL=" + strings.Join(urls, ","), "NATSLOCK_REPLICAS=3",
+			"XDG_STATE_HOME=" + filepath.Join(r.dir, name),
+		}
+		m := r.newMember(name, roleSidecar, name, env...)
+		if r.config.OtherBuild != "" && i%2 == 1 {
+			m = r.memberRunning(name, child.Command{Path: r.config.OtherBuild, Args: []string{"serve"}, Env: env})
+			r.OtherBuild.Sidecars = append(r.OtherBuild.Sidecars, name)
+		}
 		m.Dials = links
 		r.Sidecars, r.sockets = append(r.Sidecars, m), append(r.sockets, socket)
 	}
@@ -149,10 +192,11 @@ func (r *Rig) serveCounters() (err error) {
 	return err
 }
 
-func (r *Rig) planClients(seed uint64) {
-	for i := range clientCount {
+// planClients makes one client for each sidecar's socket, and one for NATS.
+func (r *Rig) planClients() {
+	for i := range len(r.sockets) + 1 {
 		config := workload.Config{
-			Name: fmt.Sprintf("client-%d", i+1), Index: i, Seed: seed, Clock: r.recorder.Clock,
+			Name: fmt.Sprintf("client-%d", i+1), Index: i, Seed: r.config.Seed, Clock: r.recorder.Clock,
 			Sockets: r.sockets, NATSURLs: r.directURLs(), Counters: r.listener.Addr().String(),
 		}
 		r.Clients = append(r.Clients, r.newMember(config.Name, roleClient, config))

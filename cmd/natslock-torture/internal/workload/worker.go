@@ -62,6 +62,8 @@ func (w *worker) contend(req protocol.Request) {
 		w.contendBound(req)
 	case req.Wait > 0 && w.chance(3):
 		w.changeMind(req)
+	case req.Wait > 0 && w.chance(8):
+		w.contendAsRetriedCaller(req)
 	default:
 		if h := w.acquire(req); h != nil {
 			h.use()
