@@ -154,13 +154,8 @@ func survivors(err error) error {
 }
 
 func notStarted(err error) error {
-	failed, ok := errors.AsType[*guardian.StartError](err)
-	switch {
-	case !ok:
-		return &failure{code: exitUnavailable, message: err.Error()}
-	case failed.NotFound():
-		return &failure{failed.ExitCode(), err.Error(), "Check its name and PATH. For a pipeline or a shell's built-in: -- sh -c '...'"}
-	default:
-		return &failure{failed.ExitCode(), err.Error(), "Check that it is a program or script, and executable: chmod +x."}
+	if failed, ok := errors.AsType[*guardian.StartError](err); ok {
+		return &failure{failed.ExitCode(), err.Error(), failed.Advice()}
 	}
+	return &failure{code: exitUnavailable, message: err.Error()}
 }

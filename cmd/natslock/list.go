@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"math"
+	"strings"
 	"time"
+	"unicode"
 
 	"github.com/spf13/cobra"
 
@@ -56,6 +59,9 @@ func addPrefix(cmd *cobra.Command, prefix *string) {
 			return errors.New("give at most one prefix, such as orders/; it takes no wildcards")
 		case len(args) == 1:
 			*prefix = args[0]
+		}
+		if strings.ContainsFunc(*prefix, unicode.IsControl) {
+			return fmt.Errorf("no key can begin with %q, since it has a control character", *prefix)
 		}
 		return nil
 	}

@@ -26,7 +26,7 @@ It lasts until it is unlocked, from any host, or until --ttl or --max-duration r
 one of the two is required. Nothing renews it. To guard one command, use "natslock run".`,
 		Example: `  lease=$(natslock lock orders/42 --max-duration 5m)
   natslock unlock orders/42 --lease "$lease"`,
-		Args: oneKey,
+		Args: oneKeyAndNoCommand,
 	}
 	r := addLockFlags(cmd, "the lock ends after this long unless it is renewed (default --max-duration)")
 	cmd.ValidArgsFunction = r.completeKey

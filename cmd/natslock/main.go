@@ -23,17 +23,25 @@ func main() {
 	}
 }
 
-// execute returns the exit code. The guard is nil except in the second process of `natslock run`.
+// execute runs a command line and returns its exit code. The guard is nil except in the guardian process.
 func execute(args []string, guard *guardian.Guardian) int {
 	root := newRootCommand(guard)
 	root.SetArgs(args)
 	parsed := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
-	cmd, err := root.ExecuteC()
+	cmd, line, err := readLine(root, args)
+	if err == nil {
+		if guard != nil && cmd.Name() == "run" {
+			for _, warning := range line.Warnings() {
+				say("%s", warning)
+			}
+		}
+		cmd, err = root.ExecuteC()
+	}
 	if err != nil && !parsed {
 		err = usage("%v", err)
 	}
-	return report(withHelpFor(cmd, err))
+	return report(blameLineEnds(args, withHelpFor(cmd, err)))
 }
 
 func newRootCommand(guard *guardian.Guardian) *cobra.Command {
@@ -86,11 +94,4 @@ func noSuchCommand(root *cobra.Command, args []string) error {
 		return fmt.Errorf("there is no command %q; did you mean %s?", args[0], strings.Join(similar, " or "))
 	}
 	return fmt.Errorf("there is no command %q", args[0])
-}
-
-func oneKey(_ *cobra.Command, args []string) error {
-	if len(args) != 1 {
-		return fmt.Errorf("give one key, such as orders/42, not %d; quote a key that has spaces", len(args))
-	}
-	return nil
 }

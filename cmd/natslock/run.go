@@ -3,12 +3,10 @@ package main
 import (
 	"cmp"
 	"errors"
-	"fmt"
 	"os"
 	"slices"
 
 	"github.com/spf13/cobra"
-	"github.com/spf13/pflag"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
 	"github.com/natslock/natslock/protocol"
@@ -41,7 +39,6 @@ It exits as the command did, or with 75 if the lock was not obtained and 76 if i
 		}
 		return r.completeKey(cmd, args, typed)
 	}
-	cmd.SetFlagErrorFunc(blameMissingDash)
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		if guard == nil {
 			return delegate()
@@ -50,28 +47,6 @@ It exits as the command did, or with 75 if the lock was not obtained and 76 if i
 		return r.run(cmd, &guardedRun{lockRequest: r, guard: guard, keys: args[:dash], argv: args[dash:]})
 	}
 	return cmd
-}
-
-var errNoDash = errors.New("put -- between the key and the command, as in: natslock run backup -- ./backup.sh")
-
-// blameMissingDash is for `natslock run backup ls -l`, where -l was meant for the command.
-func blameMissingDash(_ *cobra.Command, err error) error {
-	if errors.As(err, new(*pflag.NotExistError)) && !slices.Contains(os.Args, "--") {
-		return fmt.Errorf("%w; %w", err, errNoDash)
-	}
-	return err
-}
-
-func keysAndCommand(cmd *cobra.Command, args []string) error {
-	switch dash := cmd.ArgsLenAtDash(); {
-	case dash < 0:
-		return errNoDash
-	case dash == 0:
-		return errors.New("give a key before --, as in: natslock run backup -- ./backup.sh")
-	case dash == len(args):
-		return errors.New("give a command after --")
-	}
-	return nil
 }
 
 // delegate has a guardian run the same command line.

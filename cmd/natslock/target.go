@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"io/fs"
 	"os"
 	"strings"
 
@@ -74,6 +73,9 @@ func (t *target) dial(ctx context.Context) (*client.Client, error) {
 		c, err := client.Dial(ctx, t.socketPath())
 		return c, t.explainSocket(err)
 	}
+	if strings.HasPrefix(t.server, "unix:") || strings.HasPrefix(t.server, "/") {
+		return nil, &failure{exitUnavailable, "--server takes the URL of a NATS server, not a socket", "For the sidecar's socket, use --socket PATH."}
+	}
 	nc, err := dialNATS(t.server)
 	if err != nil {
 		return nil, &failure{exitUnavailable, err.Error(), "Check --server, and that the NATS server runs."}
@@ -100,21 +102,6 @@ func dialNATS(url string) (*nats.Conn, error) {
 	}
 	settings.URL = connect.URLs(url)
 	return settings.Dial()
-}
-
-func (t *target) explainSocket(err error) error {
-	const start = "Start one with `natslock serve`, or point to one with --socket PATH or --server URL."
-	switch path := t.socketPath(); {
-	case err == nil:
-		return nil
-	case errors.Is(err, fs.ErrPermission):
-		return &failure{exitUnavailable, "you may not connect to the sidecar's socket " + path,
-			"Join the group that owns it, or widen the sidecar's NATSLOCK_SOCKET_MODE."}
-	case errors.Is(err, fs.ErrNotExist):
-		return &failure{exitUnavailable, "no sidecar is running: there is no socket " + path, start}
-	default:
-		return &failure{exitUnavailable, "no sidecar answers: " + plain(err), start}
-	}
 }
 
 // suggest returns advice with a command that reaches the same sidecar. The words are quoted already.
