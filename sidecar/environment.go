@@ -17,10 +17,15 @@ import (
 const (
 	urlVariable         = "NATSLOCK_NATS_URL"
 	fallbackURLVariable = "NATS_URL"
+
+	urlHint = " (the server's address goes in " + urlVariable + ")"
 )
 
 // setByRun are the variables that a command under `natslock run` inherits.
 var setByRun = []string{"NATSLOCK_KEY", "NATSLOCK_LEASE", "NATSLOCK_TOKEN", "NATSLOCK_TOKENS", "NATSLOCK_PREVIOUS"}
+
+// otherToolsServers are the variables in which other NATS programs are told of a server.
+var otherToolsServers = []string{"NATS_CONTEXT", "NATS_SERVERS", "NATS_SERVER", "NATS_URLS"}
 
 // variables are the NATSLOCK_ variables.
 type variables struct {
@@ -55,7 +60,7 @@ func ConfigFromEnv(log io.Writer) (Config, error) {
 		return Config{}, wrongSetting(err)
 	}
 	config := v.config(log)
-	suspects := slices.Concat(emptyURLs(), unknownVariables())
+	suspects := slices.Concat(emptyURLs(), unreadServers(config), unknownVariables())
 	if config.Embedded && v.Embedded == environ.Unset && len(suspects) > 0 {
 		return Config{}, wrongSetting(errors.New(strings.Join(suspects, "; ") + ". A sidecar that runs its own server " +
 			"by mistake shares its locks with nobody: correct or unset that, or set NATSLOCK_EMBEDDED=true"))
@@ -96,11 +101,21 @@ func emptyURLs() (found []string) {
 	return found
 }
 
+// unreadServers finds signs that a sidecar with no URL was meant to have one.
+func unreadServers(c Config) (found []string) {
+	for _, name := range otherToolsServers {
+		if c.NATS.URL == "" && environ.Value(name) != "" {
+			found = append(found, name+" is set, but natslock does not read it"+urlHint)
+		}
+	}
+	return found
+}
+
 func unknownVariables() (found []string) {
-	for _, name := range environ.Strangers(slices.Concat(environ.Names(new(variables)), setByRun)) {
+	for _, name := range environ.Unknown(slices.Concat(environ.Names(new(variables)), setByRun)) {
 		hint := ""
 		if upper := strings.ToUpper(name); strings.Contains(upper, "URL") || strings.Contains(upper, "SERVER") {
-			hint = " (the server's address goes in " + urlVariable + ")"
+			hint = urlHint
 		}
 		found = append(found, fmt.Sprintf("%+q is not a setting%s", name, hint))
 	}

@@ -65,6 +65,12 @@ func TestWhereTheLocksAre(t *testing.T) {
 		{[]string{"NATSLOCK_EMBEDDED=true", "NATSLOCK_URL=b:2"}, "embedded", "NATSLOCK_URL"},
 		{[]string{"NATSLOCK_KEY=k", "NATSLOCK_LEASE=l", "NATSLOCK_TOKEN=1", "NATSLOCK_TOKENS={}", "NATSLOCK_PREVIOUS="}, "embedded", ""},
 		{[]string{"EMBEDDED=false", "REPLICAS=many", "SOCKET_MODE=9"}, "embedded", ""},
+		{[]string{"NATS_CONTEXT=", "NATS_SERVERS= "}, "embedded", ""},
+		{[]string{"NATS_CONTEXT=prod", "NATS_SERVERS=b:2", someURL}, "nats://a:1", ""},
+		{[]string{"NATS_CONTEXT=prod", "NATSLOCK_EMBEDDED=true"}, "embedded", "NATS_CONTEXT"},
+		{[]string{"NATS_CONTEXT=prod"}, "refused", "NATS_CONTEXT is set, but natslock does not read it (the server's address goes in NATSLOCK_NATS_URL)"},
+		{[]string{"NATS_SERVERS=b:2"}, "refused", "NATS_SERVERS"},
+		{[]string{"NATS_SERVER=b:2"}, "refused", "NATS_SERVER"},
 		{[]string{pod}, "refused", "Kubernetes"},
 		{[]string{"NATSLOCK_EMBEDDED=false"}, "refused", "no NATS URL"},
 		{[]string{"NATSLOCK_EMBEDDED=true", someURL}, "refused", "unset one"},
@@ -122,6 +128,31 @@ func TestEmptyValueIsUnset(t *testing.T) {
 	if c, _, err := settle(t, append(empty, someURL)...); err != nil || c.Bucket != "locks" {
 		t.Errorf("got the bucket %q, %v", c.Bucket, err)
 	}
+}
+
+func TestEmptyValueDoesNotHideTheShorterName(t *testing.T) {
+	short := []string{"NATS_URL=a:1", "NATS_TLS_FIRST=yes"}
+	for _, name := range strings.Fields("CREDS NKEY USER PASSWORD TOKEN CA CERT KEY INBOX_PREFIX") {
+		short = append(short, "NATS_"+name+"=the "+name)
+	}
+	want, _, _ := settle(t, short...)
+	if want.NATS.Token != "the TOKEN" || !want.NATS.TLSFirst {
+		t.Fatalf("the shorter names alone give %+v", want.NATS)
+	}
+	for _, blank := range []string{"", " \r"} {
+		both := slices.Clone(short)
+		for _, name := range environ.Names(new(variables)) {
+			both = append(both, name+"="+blank)
+		}
+		if got, _, err := settle(t, both...); err != nil || got.NATS != want.NATS {
+			t.Errorf("with %q: got %+v, %v; want %+v", blank, got.NATS, err, want.NATS)
+		}
+	}
+	if c, _, _ := settle(t, "NATSLOCK_NATS_TLS_FIRST=no", "NATS_TLS_FIRST=yes"); c.NATS.TLSFirst {
+		t.Error("the shorter name won over a value")
+	}
+	_, _, err := settle(t, "NATS_TLS_FIRST=maybe")
+	kit.Fails(t, err, `: NATS_TLS_FIRST="maybe"`)
 }
 
 func TestWrongSettingIsMarkedAsOne(t *testing.T) {

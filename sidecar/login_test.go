@@ -49,6 +49,8 @@ func logins(t *testing.T) map[string]login {
 		"password":        {password, settings{User: "u", Password: rightSecret}, settings{User: "u", Password: wrongSecret}, "login refused"},
 		"password in URL": {password, settings{URL: "u:" + rightSecret + "@"}, settings{URL: "u:" + wrongSecret + "@"}, "login refused"},
 		"token":           {token, settings{Token: rightSecret}, settings{Token: wrongSecret}, "login refused"},
+		"token as user":   {token, settings{User: rightSecret}, settings{User: wrongSecret}, "login refused"},
+		"user alone":      {"authorization { users: [{ user: u }] }", settings{User: "u"}, settings{User: "v"}, "login refused"},
 		"token in URL":    {token, settings{URL: rightSecret + "@"}, settings{}, "login refused"},
 		"NKey": {fmt.Sprintf("authorization { users: [{ nkey: %s }] }", kit.Must(user.PublicKey())),
 			settings{NKey: seedFile(user)}, settings{NKey: seedFile(stranger)}, "login refused"},
@@ -125,6 +127,21 @@ func TestLoginThatIsRefusedLaterSaysSoAndRecovers(t *testing.T) {
 	token = rightSecret
 	store.Restart()
 	kit.Insist(t, s.Socket, kit.Lock("b", "l")).Is("success")
+}
+
+func TestRotatedNKeyFileIsUsedAtTheNextLogin(t *testing.T) {
+	t.Parallel()
+	key := kit.Must(nkeys.CreateUser())
+	file := kit.File(t, "user.nk", string(kit.Must(key.Seed())))
+	store := natstest.Start(t, func(o *server.Options) { o.Nkeys = []*server.NkeyUser{{Nkey: kit.Must(key.PublicKey())}} })
+	s := start(t, sidecartest.OnURL(store.URL()), func(c *sidecar.Config) { c.NATS.NKey = file })
+	grant := kit.Ask(t, s.Socket, kit.Lock("a", "l")).Is("success")
+
+	key = kit.Must(nkeys.CreateUser())
+	kit.Check(os.WriteFile(file, kit.Must(key.Seed()), 0o600))
+	store.Restart()
+	kit.WantHeld(t, s.Socket, grant)
+	kit.Lacks(t, s.Log(), "login refused")
 }
 
 func TestRefusedPermissionDoesNotLookLikeATimeOut(t *testing.T) {

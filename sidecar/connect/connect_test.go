@@ -30,6 +30,23 @@ func TestURLsPrintWithoutCredentials(t *testing.T) {
 	}
 }
 
+func TestBadURLIsExplainedAndNotRepeated(t *testing.T) {
+	for urls, want := range map[URLs]string{
+		`"nats://u:hush@a:1"`:        "quotes around it",
+		`'a:1,b:2'`:                  "quotes around it",
+		"“a”":                        "quotes around it",
+		"nats://u:hush^@a:1":         "^ (%5E)",
+		`u:hush"1@a:1`:               "^ (%5E)",
+		"nats://u:hushé@a:1":         "percent-encoded",
+		"nats://u:hush/1@a:1":        "must look like",
+		"nats://a:1 nats://hush@b:2": "must look like",
+	} {
+		_, err := urls.parse()
+		kit.Fails(t, err, want)
+		kit.Lacks(t, err.Error(), "hush")
+	}
+}
+
 func TestUnusableLoginIsNamedAndNotRepeated(t *testing.T) {
 	missing, garbage := filepath.Join(t.TempDir(), "missing"), kit.File(t, "garbage", "hush")
 	seed := "SU" + strings.Repeat("HUSH", 14)
@@ -48,7 +65,7 @@ func TestUnusableLoginIsNamedAndNotRepeated(t *testing.T) {
 		{Settings{Password: "hush"}, "NATSLOCK_NATS_USER"},
 		{Settings{InboxPrefix: "a.>"}, "NATSLOCK_NATS_INBOX_PREFIX"},
 	} {
-		_, err := c.settings.credentials()
+		_, err := c.settings.credentials(&nkeyFile{path: c.settings.NKey})
 		kit.Fails(t, err, c.want)
 		kit.Lacks(t, strings.ToLower(err.Error()), "hush")
 	}

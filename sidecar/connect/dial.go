@@ -12,7 +12,7 @@ import (
 )
 
 const (
-	// A link that has gone silent is replaced after pingInterval × (maxPingsOut + 1).
+	// A connection that has gone silent is replaced after pingInterval × (maxPingsOut + 1).
 	pingInterval = time.Second
 	maxPingsOut  = 3
 
@@ -23,10 +23,10 @@ const (
 	writeTimeout = 2 * time.Second
 )
 
-// ErrRefused is wrapped by the errors that waiting will not mend: a refused login, certificate or permission.
+// ErrRefused is wrapped by the errors that waiting will not fix: a refused login, certificate or permission.
 var ErrRefused = errors.New("refused")
 
-// Dial connects to NATS. The connection reconnects for ever, notices a silent link within seconds,
+// Dial connects to NATS. The connection reconnects for ever, notices a silent server within seconds,
 // and buffers nothing while it is down: a request that failed must not be sent later.
 // Dial fails if no server answers, unless more, which is applied last, has [nats.RetryOnFailedConnect].
 func (s Settings) Dial(more ...nats.Option) (*nats.Conn, error) {
@@ -35,7 +35,8 @@ func (s Settings) Dial(more ...nats.Option) (*nats.Conn, error) {
 	} else if len(servers) == 0 {
 		return nil, errors.New("there is no NATS URL; set NATSLOCK_NATS_URL, such as to nats://host:4222")
 	}
-	credentials, err := s.credentials()
+	nkey := &nkeyFile{path: s.NKey}
+	credentials, err := s.credentials(nkey)
 	if err != nil {
 		return nil, err
 	}
@@ -43,6 +44,7 @@ func (s Settings) Dial(more ...nats.Option) (*nats.Conn, error) {
 	if err != nil {
 		return nil, fmt.Errorf("cannot connect to NATS at %s: %w", s.URL, Explain(err))
 	}
+	nkey.conn.Store(nc)
 	return nc, nil
 }
 

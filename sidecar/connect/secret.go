@@ -51,10 +51,27 @@ func (u URLs) MarshalText() ([]byte, error) { return []byte(u.String()), nil }
 var (
 	schemes = []string{"nats", "tls", "ws", "wss"}
 
-	// errBadURL repeats nothing of the URL: where it cannot be parsed, any part may be a password.
+	// These errors repeat nothing of the URL: where it cannot be parsed, any part may be a password.
 	errBadURL = errors.New("the NATS URL must look like nats://host:4222 (or tls://, ws://, wss://), with commas " +
 		"between several; percent-encode any of , / ? # % in a password, or set NATSLOCK_NATS_PASSWORD")
+	errQuotedURL = errors.New("the NATS URL has quotes around it, which an env file or a second pair of quotes leaves in; remove them")
+	errBadLogin  = errors.New("the user or password in the NATS URL has a character that must be percent-encoded, such as " +
+		"^ (%5E), | (%7C), a quote (%22) or a space (%20); encode it, or set NATSLOCK_NATS_PASSWORD")
+
+	quoted         = regexp.MustCompile(`^["'“”‘’]|["'“”‘’]$`)
+	unencodedLogin = regexp.MustCompile(`^(\w+://)?[^/]*([\^|\\"<>\[\]{} \x60]|[^[:ascii:]])[^/]*@`)
 )
+
+// whyBad names the likely cause of a URL that cannot be parsed.
+func whyBad(entry string) error {
+	switch {
+	case quoted.MatchString(entry):
+		return errQuotedURL
+	case unencodedLogin.MatchString(entry):
+		return errBadLogin
+	}
+	return errBadURL
+}
 
 func (u URLs) parse() ([]*url.URL, error) {
 	var servers []*url.URL
@@ -64,7 +81,7 @@ func (u URLs) parse() ([]*url.URL, error) {
 		}
 		server, ok := parseServer(entry)
 		if !ok || len(servers) > 0 && continuesPassword(entry, servers[len(servers)-1]) {
-			return nil, errBadURL
+			return nil, whyBad(entry)
 		}
 		servers = append(servers, server)
 	}
@@ -77,7 +94,7 @@ func parseServer(entry string) (*url.URL, bool) {
 	}
 	server, err := url.Parse(entry)
 	return server, err == nil && slices.Contains(schemes, server.Scheme) && server.Hostname() != "" &&
-		!strings.ContainsAny(server.Host, `;"'`) && !strings.ContainsAny(server.Path+server.RawQuery+server.Fragment, "@ ")
+		!strings.ContainsAny(server.Host, `;"'“”‘’`) && !strings.ContainsAny(server.Path+server.RawQuery+server.Fragment, "@ ")
 }
 
 // continuesPassword finds nats://to,ken@host, whose first half would be dialled and logged as a host.

@@ -13,13 +13,13 @@ import (
 )
 
 // Settings say where NATS is and how to log in. Each is read from NATSLOCK_<name>,
-// or else from <name>, which is what the nats command reads. Printing them shows no secret.
+// or if that is empty from <name>, which is what the nats command reads. Printing them shows no [Secret].
 type Settings struct {
 	URL URLs `envconfig:"NATS_URL"`
 
 	Creds    string `envconfig:"NATS_CREDS"` // a credentials file
 	NKey     string `envconfig:"NATS_NKEY"`  // a file with an NKey seed
-	User     string `envconfig:"NATS_USER"`
+	User     string `envconfig:"NATS_USER"`  // or a token, if there is no other login
 	Password Secret `envconfig:"NATS_PASSWORD"`
 	Token    Secret `envconfig:"NATS_TOKEN"`
 
@@ -62,12 +62,21 @@ func (s Settings) check() error {
 	return nil
 }
 
+// token is also a user with no other login, as it is for the nats command. That is still sent as a user too,
+// since a server may know a user who has no password.
+func (s Settings) token() string {
+	if s.Token == "" && s.Password == "" && s.Creds == "" && s.NKey == "" {
+		return s.User
+	}
+	return string(s.Token)
+}
+
 // credentials tries each option by itself, so that an error names the setting at fault.
-func (s Settings) credentials() ([]nats.Option, error) {
+func (s Settings) credentials(nkey *nkeyFile) ([]nats.Option, error) {
 	if err := s.check(); err != nil {
 		return nil, err
 	}
-	options := []nats.Option{nats.UserInfo(s.User, string(s.Password)), nats.Token(string(s.Token))}
+	options := []nats.Option{nats.UserInfo(s.User, string(s.Password)), nats.Token(s.token())}
 	if s.TLSFirst {
 		options = append(options, nats.TLSHandshakeFirst())
 	}
@@ -76,7 +85,7 @@ func (s Settings) credentials() ([]nats.Option, error) {
 		option      nats.Option
 	}{
 		{"NATSLOCK_NATS_CREDS", s.Creds, credsFile(s.Creds)},
-		{"NATSLOCK_NATS_NKEY", s.NKey, nkeyFile(s.NKey)},
+		{"NATSLOCK_NATS_NKEY", s.NKey, nkey.option},
 		{"NATSLOCK_NATS_CA", s.CA, nats.RootCAs(s.CA)},
 		{"NATSLOCK_NATS_CERT and NATSLOCK_NATS_KEY", s.Cert + s.Key, nats.ClientCert(s.Cert, s.Key)},
 		{"NATSLOCK_NATS_INBOX_PREFIX", s.InboxPrefix, nats.CustomInboxPrefix(s.InboxPrefix)},
@@ -92,23 +101,13 @@ func (s Settings) credentials() ([]nats.Option, error) {
 	return options, nil
 }
 
-// credsFile looks for the seed now, which nats.go would miss only at each login.
+// credsFile checks at once that the file has a seed. nats.go would look for it only at a login.
 func credsFile(path string) nats.Option {
 	return func(o *nats.Options) error {
 		if _, err := nats.NkeyOptionFromSeed(path); err != nil {
 			return err
 		}
 		return nats.UserCredentials(path)(o)
-	}
-}
-
-func nkeyFile(path string) nats.Option {
-	return func(o *nats.Options) error {
-		option, err := nats.NkeyOptionFromSeed(path)
-		if err != nil {
-			return err
-		}
-		return option(o)
 	}
 }
 

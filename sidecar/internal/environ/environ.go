@@ -17,14 +17,60 @@ import (
 // Prefix begins the name of every setting.
 const Prefix = "NATSLOCK"
 
-// Read fills the struct that spec points to, as envconfig does.
+// Read fills the struct that spec points to, as envconfig does. A field with an envconfig tag has two names:
+// the tag after [Prefix], and the tag alone. The second is read if the first is unset or blank.
 func Read[T any](spec *T) error {
 	err := envconfig.Process(Prefix, spec)
 	if bad, ok := errors.AsType[*envconfig.ParseError](err); ok {
-		return fmt.Errorf("%s=%q %w", bad.KeyName, bad.Value, bad.Err)
+		return badValue(nameInUse(bad.KeyName), bad.Err)
+	} else if err != nil {
+		return err
 	}
-	trimText(reflect.ValueOf(spec).Elem())
-	return err
+	return finishFields(reflect.ValueOf(spec).Elem())
+}
+
+// Value returns a variable without the white space that an editor or a secret's file leaves around it.
+func Value(name string) string { return strings.TrimSpace(os.Getenv(name)) }
+
+func nameInUse(long string) string {
+	if Value(long) == "" {
+		return strings.TrimPrefix(long, Prefix+"_")
+	}
+	return long
+}
+
+func badValue(name string, err error) error {
+	return fmt.Errorf("%s=%q %w", name, os.Getenv(name), err)
+}
+
+// finishFields trims text, and reads the fields with two names again, since envconfig lets an empty variable hide the second.
+func finishFields(spec reflect.Value) error {
+	for field, value := range spec.Fields() {
+		var err error
+		switch tag := field.Tag.Get("envconfig"); {
+		case tag != "":
+			err = set(value, nameInUse(Prefix+"_"+tag))
+		case value.Kind() == reflect.String:
+			value.SetString(strings.TrimSpace(value.String()))
+		case value.Kind() == reflect.Struct:
+			err = finishFields(value)
+		}
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// set reads a variable into a field that is text or has a Decode method.
+func set(field reflect.Value, name string) error {
+	decoder, ok := reflect.TypeAssert[envconfig.Decoder](field.Addr())
+	if !ok {
+		field.SetString(Value(name))
+	} else if err := decoder.Decode(Value(name)); err != nil {
+		return badValue(name, err)
+	}
+	return nil
 }
 
 // Toggle is a yes or no that may be unset.
@@ -58,18 +104,6 @@ func SplitAddress(address string) (host string, port int, ok bool) {
 	return host, int(number), err == nil
 }
 
-// trimText drops what an editor or a secret's file leaves around a value: a carriage return, a newline, a space.
-func trimText(v reflect.Value) {
-	switch {
-	case v.Kind() == reflect.String && v.CanSet():
-		v.SetString(strings.TrimSpace(v.String()))
-	case v.Kind() == reflect.Struct:
-		for _, field := range v.Fields() {
-			trimText(field)
-		}
-	}
-}
-
 // Names returns the variables that Read takes for the struct that spec points to.
 func Names[T any](spec *T) []string {
 	var names strings.Builder
@@ -77,8 +111,8 @@ func Names[T any](spec *T) []string {
 	return strings.Fields(names.String())
 }
 
-// Strangers returns the variables that look like settings, in any case or behind a byte order mark, but are not known.
-func Strangers(known []string) (names []string) {
+// Unknown returns the variables that look like settings, in any case or behind a byte order mark, but are not known.
+func Unknown(known []string) (names []string) {
 	for _, entry := range os.Environ() {
 		name, _, _ := strings.Cut(entry, "=")
 		bare := strings.TrimPrefix(strings.ToUpper(strings.TrimLeft(name, "\ufeff \t")), "EXPORT ")
