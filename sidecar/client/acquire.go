@@ -2,18 +2,16 @@ package client
 
 import (
 	"context"
-	"errors"
 	"time"
 
 	"github.com/natslock/natslock/protocol"
 )
 
-// cleanupTimeout bounds an unlock that no caller's context bounds. If it fails, the grant ends with its lease.
-const cleanupTimeout = 2 * time.Second
-
 // Acquire takes a lock and leaves it alone: it lasts until its lease ends or someone unlocks it, from any
-// process. When Acquire gives up, it unlocks its lease, so that nothing is granted to a caller that has gone.
-// It returns [ErrHeld] or [ErrCancelled].
+// process. It returns [ErrHeld] or [ErrCancelled].
+//
+// When Acquire gives up, it unlocks a lease that it generated, so that nothing stays granted to a caller that has
+// gone. For a lease named in [Options] it only cancels the wait: see [ErrNotWithdrawn].
 func (c *Client) Acquire(ctx context.Context, key string, opts Options) (Grant, error) {
 	req, err := opts.request(ctx, key)
 	if err != nil {
@@ -38,19 +36,12 @@ func (c *Client) acquire(ctx context.Context, req protocol.Request, opts Options
 		answer.Key, answer.Lease = req.Key, req.Lease
 		return grantOf(answer), call.exchange, nil
 	}
-	callerDecides := opts.Lease != "" && ctx.Err() == nil && errors.Is(err, ErrUnavailable)
-	giveBack := call.mayHaveLanded() && !callerDecides
+	inDoubt := call.mayHaveLanded()
 	call.close()
-	if giveBack {
-		ctx, cancel := cleanupContext(ctx)
-		defer cancel()
-		_, _ = c.Unlock(ctx, Ref{Key: req.Key, Lease: req.Lease})
+	if inDoubt {
+		err = c.giveUp(ctx, Ref{Key: req.Key, Lease: req.Lease}, opts, err)
 	}
 	return Grant{}, nil, err
-}
-
-func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
-	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
 }
 
 // Renew makes a lease last for ttl from now; zero is the same length as last time. It never shortens a lease.

@@ -167,6 +167,8 @@ func (c *call) mayRetry(err error) bool {
 	switch {
 	case c.once || c.retryEvery == 0 && c.retryBy.passed() || errors.Is(err, nats.ErrConnectionClosed):
 		return false
+	case namesField(err):
+		return false
 	case isUnsent(err):
 		return c.client.reached.Load()
 	default:

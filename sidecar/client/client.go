@@ -60,7 +60,7 @@ func newClient(t transport, socket string) *Client {
 }
 
 // Close ends open calls, and the contexts of held locks, with [ErrClosed]. Calls that wait for a lock first get
-// up to 2 s to leave the queue. Of the held locks it unlocks only the bound ones: the others end with their leases.
+// up to 2 s to give up. Of the held locks it unlocks only the bound ones: the others end with their leases.
 // It leaves a NATS connection open.
 func (c *Client) Close() error {
 	c.pending.stop()

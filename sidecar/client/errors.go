@@ -29,6 +29,7 @@ var (
 
 // ErrNotWithdrawn comes with the error of a call that gave up on a lease named in [Options], if that lease holds a key
 // or may still be granted one. The client leaves it, because another caller with the same lease may be using the grant.
+// The grant lasts until it is unlocked or its lease ends; a bound one, until the client is closed.
 var ErrNotWithdrawn = errors.New("the lease was not withdrawn")
 
 // The causes with which the context of a [Lock] ends, beside [ErrClosed].
@@ -136,6 +137,12 @@ func (e notHeldError) Error() string {
 func refusesField(err error, field string) bool {
 	refused, ok := errors.AsType[*protocol.Error](err)
 	return ok && refused.Code == protocol.CodeInvalidRequest && refused.Field == field
+}
+
+// namesField reports whether the sidecar blames a field of the request, so that the same request would fail again.
+func namesField(err error) bool {
+	refused, ok := errors.AsType[*protocol.Error](err)
+	return ok && refused.Field != ""
 }
 
 // tooOldError wraps a sidecar's refusal of an operation that it does not know.

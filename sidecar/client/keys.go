@@ -25,25 +25,10 @@ func sortedRequests(ctx context.Context, keys []string, opts Options) ([]protoco
 }
 
 func (l *Lock) takeAllOrNone(ctx context.Context, requests []protocol.Request, opts Options) error {
-	err := l.takeAll(ctx, requests, opts)
-	if err != nil {
-		ctx, cancel := cleanupContext(ctx)
-		defer cancel()
-		if opts.MinHold > 0 {
-			l.endHolds(ctx)
-		}
-		_ = l.Unlock(ctx)
+	if err := l.takeAll(ctx, requests, opts); err != nil {
+		return l.giveUp(ctx, opts, err)
 	}
-	return err
-}
-
-// endHolds keeps work that never started from using up a minimum hold, which an unlock would leave in place.
-func (l *Lock) endHolds(ctx context.Context) {
-	for _, r := range l.renewers {
-		if grant := r.grant; !grant.Repeated {
-			_, _ = l.client.ForceUnlock(ctx, Force{Key: grant.Key, Token: grant.Token, Note: "given back unused by its holder"})
-		}
-	}
+	return nil
 }
 
 func (l *Lock) takeAll(ctx context.Context, requests []protocol.Request, opts Options) error {

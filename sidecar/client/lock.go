@@ -26,8 +26,11 @@ func (c *Client) Lock(ctx context.Context, key string, opts Options) (*Lock, err
 }
 
 // LockAll is [Client.Lock] for several keys. It takes them in sorted order, so callers never deadlock, and
-// renews those that it has while it waits for the next. If one cannot be had, it gives all back; losing one
-// is losing all. Wait is for all the keys together, and MaxAttempts for each.
+// renews those that it has while it waits for the next. Losing one key loses the whole Lock.
+// Wait is for all the keys together, and MaxAttempts for each.
+//
+// If a key cannot be had, LockAll unlocks the earlier ones. With a lease named in [Options] it only stops
+// renewing them: see [ErrNotWithdrawn].
 func (c *Client) LockAll(ctx context.Context, keys []string, opts Options) (*Lock, error) {
 	requests, err := sortedRequests(ctx, keys, opts)
 	if err != nil {
@@ -108,6 +111,7 @@ func (l *Lock) Previous() *protocol.Previous { return l.renewers[0].grant.Previo
 
 // Unlock ends the lock's context, and gives the keys back. It still tries, briefly, if ctx has already ended,
 // so it is safe to defer. It returns [ErrNotHeld] if a key had expired or been forced.
+// It leaves a key whose named lease has run out, because a retry with that lease may have kept the grant.
 func (l *Lock) Unlock(ctx context.Context) error { return l.release(ctx, (*renewer).unlock) }
 
 // UnlockUnused is [Lock.Unlock] for work that never started, so the keys' minimum holds end too. A key keeps its hold

@@ -24,7 +24,7 @@ type Options struct {
 	Owner string // who asks, such as a workflow instance; others see it, and may unlock by it
 	Note  string // free text for whoever looks at the lock
 	// Lease names the request, and is generated if empty. Name it only to repeat the request from another
-	// process. A named lease is not unlocked after ErrUnavailable: send it again, or unlock it.
+	// process: all who give one lease are one holder. A call that gives up never unlocks a named lease.
 	Lease string
 
 	TTL         time.Duration // the lease; by default MaxDuration if that is set and Bind is not, else 30 s

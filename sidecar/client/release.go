@@ -2,12 +2,16 @@ package client
 
 import (
 	"context"
+	"fmt"
 )
 
 // release gives back one key of a Lock with unlock, unless the grant is no longer this Lock's to end.
 func (r *renewer) release(ctx context.Context, unlock func(*renewer, context.Context) error) error {
 	if r.released.Load() {
 		return nil
+	}
+	if r.mayBelongToRetry() {
+		return fmt.Errorf("%w on %q: %w", ErrNotHeld, r.grant.Key, ErrExpired)
 	}
 	err := unlock(r, ctx)
 	r.released.CompareAndSwap(false, err == nil)

@@ -3,6 +3,8 @@ package client_test
 import (
 	"errors"
 	"path/filepath"
+	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -177,4 +179,24 @@ func TestRefusedPermissionIsNotTakenForSilence(t *testing.T) {
 	r.is(err, client.ErrDenied)
 	_, err = c.Status(r.ctx, "k")
 	r.must(err)
+}
+
+func TestUnavailableThatNamesAFieldIsNotRetried(t *testing.T) {
+	t.Parallel()
+	nc := natstest.Start(t).Connect()
+	r := &rig{T: t, ctx: t.Context()}
+	var requests atomic.Int32
+	_, err := nc.Subscribe(protocol.Subject("", protocol.DefaultBucket, "*"), func(msg *nats.Msg) {
+		reply := protocol.Reply{Result: protocol.ResultSuccess}
+		if strings.HasSuffix(msg.Subject, ".lock") {
+			requests.Add(1)
+			reply = protocol.Request{}.ErrorReply(&protocol.Error{Code: protocol.CodeUnavailable, Field: "ttl_ms", Message: "too short"})
+		}
+		_ = msg.Respond(marshal(reply))
+	})
+	r.must(err)
+	_, err = r.over(nc).Lock(r.ctx, "k", client.Options{NoWait: true})
+	if r.is(err, client.ErrUnavailable); requests.Load() != 1 || err.Error() != "too short" {
+		r.Errorf("got %q after %d requests", err, requests.Load())
+	}
 }

@@ -1,0 +1,61 @@
+package client
+
+// This file has the rule for giving up on a lock: the client never ends a grant that another request may have been
+// told of. Only one call knows a generated lease, so that call unlocks it. A lease that the caller named may be shared
+// with a retry on another host, so the client ends only its waits.
+
+import (
+	"context"
+	"fmt"
+	"time"
+)
+
+// cleanupTimeout bounds an unlock or cancel that no caller's context bounds.
+const cleanupTimeout = 2 * time.Second
+
+func cleanupContext(ctx context.Context) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.WithoutCancel(ctx), cleanupTimeout)
+}
+
+// giveUp withdraws a lock request that failed with cause but may still have an effect. It returns the caller's error.
+func (c *Client) giveUp(ctx context.Context, ref Ref, opts Options, cause error) error {
+	ctx, cancel := cleanupContext(ctx)
+	defer cancel()
+	if opts.Lease == "" {
+		_, _ = c.UnlockUnused(ctx, ref) // if this fails, a grant ends with its lease
+		return cause
+	}
+	reply, err := c.Cancel(ctx, ref)
+	switch {
+	case err != nil:
+		// Only the text of err is kept, so that errors.Is still tells why the lock failed.
+		return notWithdrawn(cause, fmt.Sprintf("it may hold %q, or be granted it until its wait runs out (%v)", ref.Key, err))
+	case len(reply.Holders) > 0:
+		return notWithdrawn(cause, fmt.Sprintf("it holds %q until it is unlocked or ends", ref.Key))
+	}
+	return cause
+}
+
+// giveUp ends a Lock that failed with cause after it may have taken some of its keys. It returns the caller's error.
+func (l *Lock) giveUp(ctx context.Context, opts Options, cause error) error {
+	if opts.Lease == "" || len(l.renewers) == 0 {
+		ctx, cancel := cleanupContext(ctx)
+		defer cancel()
+		_ = l.UnlockUnused(ctx)
+		return cause
+	}
+	l.end(cause)
+	keys := make([]string, len(l.renewers))
+	for i, r := range l.renewers {
+		keys[i] = r.grant.Key
+	}
+	return notWithdrawn(cause, fmt.Sprintf("it was granted %q, and keeps each until it is unlocked or ends", keys))
+}
+
+// mayBelongToRetry reports whether a named lease has run out by this client's clock. If the grant still exists then,
+// another caller has probably renewed it, and an unlock would take it from that caller.
+func (r *renewer) mayBelongToRetry() bool { return r.named && r.validUntil().passed() }
+
+func notWithdrawn(cause error, what string) error {
+	return fmt.Errorf("%w; %w: %s", cause, ErrNotWithdrawn, what)
+}

@@ -1,0 +1,161 @@
+package client_test
+
+import (
+	"context"
+	"errors"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/kvlock/natstest"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
+	"github.com/natslock/natslock/sidecar/sidecartest"
+)
+
+// workflow is how each attempt of a retried step asks for its lock.
+var workflow = client.Options{Lease: "wf-7", TTL: time.Hour}
+
+func onBothAges(t *testing.T, test func(r *rig, p proxy)) {
+	t.Parallel()
+	for name, p := range map[string]proxy{"current": {}, "older": {older: true}} {
+		t.Run(name, func(t *testing.T) { onBoth(t, func(r *rig) { test(r, p) }) })
+	}
+}
+
+// retry takes a key as the workflow's next attempt does, on another worker.
+func (r *rig) retry(key string) client.Grant {
+	r.Helper()
+	grant, err := r.client().Acquire(r.ctx, key, workflow)
+	r.must(err)
+	return grant
+}
+
+func (r *rig) keepsOthersOut(grant client.Grant) {
+	r.Helper()
+	if second, err := r.client().Acquire(r.ctx, grant.Key, client.Options{NoWait: true}); !errors.Is(err, client.ErrHeld) {
+		r.Fatalf("the retry holds token %d, and another workflow got %s (%v)", grant.Token, second.Raw, err)
+	}
+	_, err := r.client().Renew(r.ctx, grant.Ref(), 0)
+	r.must(err)
+}
+
+func TestGivingUpLeavesTheGrantOfARetry(t *testing.T) {
+	onBothAges(t, func(r *rig, p proxy) {
+		p.loseLocks = true
+		for _, key := range []string{"context ended", "client closed"} {
+			c, outcome := r.clientBehind(p), make(chan error, 1)
+			ctx, cancel := context.WithCancel(r.ctx)
+			go func() { _, err := c.Acquire(ctx, key, workflow); outcome <- err }()
+			r.await(key, 1, 0)
+			grant, want := r.retry(key), context.Canceled
+			if key == "client closed" {
+				r.must(c.Close())
+				want = client.ErrClosed
+			}
+			cancel()
+			err := <-outcome
+			r.keepsOthersOut(grant)
+			r.is(err, want, client.ErrNotWithdrawn)
+		}
+	})
+}
+
+func TestGivingUpLeavesTheEarlierKeysOfARetry(t *testing.T) {
+	onBothAges(t, func(r *rig, p proxy) {
+		r.occupy("b")
+		outcome := lockLater(r.ctx, r.clientBehind(p), workflow, "a", "b")
+		r.await("b", 1, 1)
+		grant := r.retry("a")
+		_, err := r.client().Cancel(r.ctx, client.Ref{Key: "b", Lease: workflow.Lease})
+		r.must(err)
+		_, err = outcome()
+		r.keepsOthersOut(grant)
+		r.is(err, client.ErrCancelled, client.ErrNotWithdrawn)
+	})
+}
+
+func TestUnlockAfterExpiryLeavesTheGrantOfARetry(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		c, link := r.breakableClient()
+		old := r.lock(c, "k", client.Options{Lease: workflow.Lease, TTL: shortLease})
+		link.Cut()
+		grant, err := r.client().Renew(r.ctx, r.retry("k").Ref(), time.Hour)
+		r.must(err)
+		natstest.WaitFor(r, "the old attempt's lease to end", func() bool { return time.Until(old.Deadline()) < 0 })
+		link.Heal()
+		err = old.Unlock(r.ctx)
+		r.keepsOthersOut(grant)
+		r.is(err, client.ErrNotHeld, client.ErrExpired)
+	})
+}
+
+func TestGivingUpCancelsTheWaitOfANamedLease(t *testing.T) {
+	onBothAges(t, func(r *rig, p proxy) {
+		r.occupy("k")
+		ctx, cancel := context.WithCancel(r.ctx)
+		outcome := lockLater(ctx, r.clientBehind(p), workflow, "k")
+		r.await("k", 1, 1)
+		cancel()
+		_, err := outcome()
+		r.is(err, context.Canceled)
+		if errors.Is(err, client.ErrNotWithdrawn) != p.older || errors.Is(err, client.ErrInvalid) {
+			r.Errorf("the error is %q", err)
+		}
+		if p.older {
+			r.await("k", 1, 1)
+		} else {
+			r.await("k", 1, 0)
+		}
+	})
+}
+
+func TestGivingUpSaysThatCancelIsDenied(t *testing.T) {
+	t.Parallel()
+	s := natstest.Start(t, func(o *server.Options) {
+		denied := &server.SubjectPermission{Deny: []string{protocol.Subject("", protocol.DefaultBucket, protocol.OpCancel)}}
+		o.NoAuthUser = "sidecar"
+		o.Users = []*server.User{{Username: "sidecar"}, {Username: "app", Password: "secret", Permissions: &server.Permissions{Publish: denied}}}
+	})
+	sidecartest.Start(t, sidecartest.OnURL(s.URL()))
+	r := &rig{T: t, ctx: t.Context()}
+	c := r.over(s.Connect(nats.UserInfo("app", "secret"), nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})))
+	r.lock(c, "k", client.Options{})
+	ctx, cancel := context.WithCancel(r.ctx)
+	_, err := c.Acquire(ctx, "k", client.Options{Lease: "wf-7", OnWaiting: func(client.Message) { cancel() }})
+	r.is(err, context.Canceled, client.ErrNotWithdrawn)
+	if status, err := c.Status(r.ctx, "k"); err != nil || status.WaiterCount != 1 {
+		r.Errorf("%d wait (%v), want the one that was left", status.WaiterCount, err)
+	}
+}
+
+func TestGivingUpUnlocksAGeneratedLease(t *testing.T) {
+	onBothAges(t, func(r *rig, p proxy) {
+		p.loseLocks = true
+		ctx, cancel := context.WithCancel(r.ctx)
+		outcome := lockLater(ctx, r.clientBehind(p), client.Options{Wait: patience, TTL: time.Hour, MinHold: time.Hour}, "k")
+		r.await("k", 1, 0)
+		cancel()
+		_, err := outcome()
+		r.is(err, context.Canceled)
+		if p.older {
+			r.onlyTheHoldIsLeft("k")
+		} else if holders := r.status("k").Holders; len(holders) > 0 {
+			r.Errorf("the key still has %+v", holders)
+		}
+	})
+}
+
+func TestEarlierKeysOfAGeneratedLeaseLoseTheirHold(t *testing.T) {
+	onBothAges(t, func(r *rig, p proxy) {
+		r.occupy("b")
+		_, err := r.clientBehind(p).LockAll(r.ctx, []string{"a", "b"}, client.Options{MinHold: time.Hour})
+		r.is(err, client.ErrHeld)
+		next := r.lock(r.client(), "a", client.Options{NoWait: true})
+		if previous := next.Previous(); !p.older && previous != nil && previous.Ended != protocol.EndedReleased {
+			r.Errorf("the next holder is told %+v", previous)
+		}
+	})
+}
