@@ -1,5 +1,5 @@
-// Natslock-torture breaks a real cluster of NATS servers, sidecars and clients in every way that it knows,
-// and checks what the clients were told against the promises of natslock.
+// Natslock-torture injects faults into a real cluster of NATS servers, sidecars and clients. It records every
+// request and answer, and checks that history against the promises in docs/guarantees.md.
 package main
 
 import (
@@ -30,7 +30,7 @@ const (
 )
 
 func main() {
-	rig.PlayRole()
+	rig.RunIfMember()
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
 	context.AfterFunc(ctx, stop) // a second signal also ends the checking
 	os.Exit(execute(ctx, os.Args[1:], os.Stdout, os.Stderr))
@@ -45,7 +45,7 @@ func execute(ctx context.Context, args []string, stdout, stderr io.Writer) int {
 		fmt.Fprintf(stderr, "natslock-torture: %v\nSee natslock-torture --help.\n", err)
 		return exitUsage
 	}
-	summary, err := judge(ctx, o, stderr)
+	summary, err := runAndCheck(ctx, o, stderr)
 	if err != nil {
 		fmt.Fprintf(stderr, "natslock-torture: %v\n", err)
 	}
@@ -68,14 +68,14 @@ func exitCode(summary *report.Summary, err error) int {
 	return 0
 }
 
-// judge returns the summary even if its files cannot be written.
-func judge(ctx context.Context, o options, progress io.Writer) (*report.Summary, error) {
+// runAndCheck returns the summary even if the history or the timeline cannot be saved.
+func runAndCheck(ctx context.Context, o options, progress io.Writer) (*report.Summary, error) {
 	h, dir, err := obtainHistory(ctx, o, progress)
 	if h == nil {
 		return nil, err
 	}
 	fmt.Fprintf(progress, "checking %d requests\n", len(h.Ops))
-	summary := report.Summarize(h, o.demands)
+	summary := report.Summarize(h, o.minimums)
 	return summary, errors.Join(err, writeTimeline(summary, filepath.Join(dir, timelineFile), progress))
 }
 

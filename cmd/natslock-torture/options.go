@@ -18,7 +18,7 @@ import (
 
 const help = `Usage: natslock-torture [flags]
 
-Starts three NATS servers, three sidecars and four clients on loopback, breaks them, and checks the history.
+Starts three NATS servers, three sidecars and four clients on loopback, injects faults, and checks every answer.
 
 %s
 Faults: %s
@@ -30,7 +30,7 @@ type options struct {
 	duration time.Duration
 	seed     uint64
 	kinds    []fault.Kind
-	demands  report.Demands
+	minimums report.Minimums
 	out      string
 	recheck  string
 
@@ -44,11 +44,11 @@ func parseOptions(args []string, stdout io.Writer) (o options, err error) {
 	names := flags.StringSlice("faults", nil, "the `kinds` of fault, with commas between (default all)")
 	flags.StringVar(&o.otherBuild, "other-build", "", "run four sidecars, two of them from this natslock `program`, such as a release")
 	flags.Uint64Var(&o.seed, "seed", 0, "fixes the choice of faults and requests, not their timing (default random)")
-	flags.IntVar(&o.demands.Grants, "min-grants", 1000, "fewer grants make the run inconclusive")
-	flags.IntVar(&o.demands.Faults, "min-faults", 3, "so do fewer faults while requests were open")
-	flags.IntVar(&o.demands.Each, "min-each", 0, "and fewer of any one kind")
+	flags.IntVar(&o.minimums.Grants, "min-grants", 1000, "fewer grants make the run inconclusive")
+	flags.IntVar(&o.minimums.Faults, "min-faults", 3, "fewer faults that began with requests open make the run inconclusive")
+	flags.IntVar(&o.minimums.Each, "min-each", 0, "like --min-faults, for each kind of fault")
 	flags.StringVar(&o.out, "out", os.TempDir(), "the `directory` in which the run makes its own, for logs, history and timeline")
-	flags.StringVar(&o.recheck, "recheck", "", "run nothing, and check the history in an earlier run's `directory`")
+	flags.StringVar(&o.recheck, "recheck", "", "only check the history in an earlier run's `directory`")
 	flags.Usage = func() { fmt.Fprintf(stdout, help, flags.FlagUsages(), strings.Join(fault.Names(), ", ")) }
 	if err := flags.Parse(args); err != nil {
 		return o, err
@@ -74,7 +74,7 @@ func (o options) check(rest []string) error {
 		return fmt.Errorf("%q is not a flag", rest[0])
 	case o.duration <= 0:
 		return errors.New("--duration must be above zero, such as 5m")
-	case min(o.demands.Grants, o.demands.Faults, o.demands.Each) < 0:
+	case min(o.minimums.Grants, o.minimums.Faults, o.minimums.Each) < 0:
 		return errors.New("--min-grants, --min-faults and --min-each must not be negative")
 	}
 	return nil

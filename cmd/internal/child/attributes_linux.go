@@ -2,7 +2,7 @@ package child
 
 import "syscall"
 
-// attributes has the kernel end the child even if the parent is killed.
+// attributes makes the kernel end the child even if the parent is killed.
 func attributes() *syscall.SysProcAttr {
 	return &syscall.SysProcAttr{Setpgid: true, Pdeathsig: syscall.SIGKILL}
 }

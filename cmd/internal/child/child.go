@@ -19,9 +19,9 @@ const pollInterval = 50 * time.Millisecond
 type Command struct {
 	Path   string
 	Args   []string
-	Env    []string  // added to ours, from which the settings of natslock, NATS and etcd are left out
+	Env    []string  // added to the environment of the parent, less its natslock, NATS and etcd settings
 	Log    string    // the file to which its output is appended
-	Stdout io.Writer // takes standard output in place of Log
+	Stdout io.Writer // if set, standard output goes here and not to Log
 }
 
 // Process is a running or finished child.

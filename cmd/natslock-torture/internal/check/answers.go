@@ -27,7 +27,7 @@ func (g *grant) untouchedThrough(op *history.Op) bool {
 	return op.Return < g.releasedAt(func(other *history.Op) bool { return other != op })
 }
 
-// checkNoEarlyEnd demands that any sidecar knows a grant for as long as it was promised.
+// checkNoEarlyEnd requires that any sidecar knows a grant for as long as it was promised.
 func checkNoEarlyEnd(k *key, _ *conditions, f *Finding) {
 	k.eachUse(func(op *history.Op, g *grant) {
 		if op.Unknown() || op.Return >= g.promised || !g.untouchedThrough(op) {
@@ -35,7 +35,7 @@ func checkNoEarlyEnd(k *key, _ *conditions, f *Finding) {
 		}
 		f.Cases++
 		if op.Refused() {
-			f.blame(op, []*lease{g.lease}, "token %d was valid until %s, and not held", g.token, history.Stamp(g.promised))
+			f.addViolation(op, []*lease{g.lease}, "token %d was valid until %s, and not held", g.token, history.FormatTime(g.promised))
 		}
 	})
 }
@@ -46,7 +46,7 @@ func checkStatedTimes(k *key, c *conditions, f *Finding) {
 			if op.ShowsGrant() {
 				f.Cases++
 				if flaw := flawInTimes(op, l.grantShownBy(op), c); flaw != "" {
-					f.blame(op, []*lease{l}, "%s", flaw)
+					f.addViolation(op, []*lease{l}, "%s", flaw)
 				}
 			}
 		}
@@ -62,13 +62,13 @@ func flawInTimes(op *history.Op, g *grant, c *conditions) string {
 		return "a lease that is used up was a success"
 	case op.Answer.Remaining > terms.TTL:
 		return "remaining_ms is longer than the lease"
-	case terms.MaxDuration > 0 && op.ValidUntil() > g.seen()+terms.MaxDuration+c.clockDoubt(g.asked(), g.seen()):
+	case terms.MaxDuration > 0 && op.ValidUntil() > g.seen()+terms.MaxDuration+c.clockError(g.asked(), g.seen()):
 		return "remaining_ms passes max_duration_ms"
 	}
 	return ""
 }
 
-// checkPrevious demands that no holder is told of a clean release when the work before it may be half done.
+// checkPrevious requires that no holder is told of a clean release when the work before it may be half done.
 func checkPrevious(k *key, _ *conditions, f *Finding) {
 	byOwner := map[string]*grant{}
 	for _, g := range k.grants {
@@ -77,7 +77,7 @@ func checkPrevious(k *key, _ *conditions, f *Finding) {
 				f.Cases++
 				unlocked := func(op *history.Op) bool { return op.Op == protocol.OpUnlock && op.Call < g.seen() }
 				if !slices.ContainsFunc(before.releases, unlocked) {
-					f.blame(g.first, []*lease{before.lease}, "token %d is said to be released, and nobody unlocked it", before.token)
+					f.addViolation(g.first, []*lease{before.lease}, "token %d is said to be released, and nobody unlocked it", before.token)
 				}
 			}
 		}
@@ -91,11 +91,11 @@ func checkAnswers(k *key, c *conditions, f *Finding) {
 		switch err := op.Answer.Error; {
 		case op.Op == protocol.OpCancel && op.Invalid() && c.otherBuild.MayHaveAnswered(op): // it may be older than cancel
 		case err != nil && err.Code != protocol.CodeUnavailable:
-			f.blame(op, nil, "a valid request got the error %s", err.Code)
+			f.addViolation(op, nil, "a valid request got the error %s", err.Code)
 		case op.Op == history.OpClose || !c.reachable(op, min(due, op.Return)):
 		case op.Answer.Result == "" || op.Return > due:
 			f.Cases++
-			f.blame(op, nil, "a sidecar that ran and could be reached gave none by %s", history.Stamp(due))
+			f.addViolation(op, nil, "a sidecar that ran and could be reached gave none by %s", history.FormatTime(due))
 		default:
 			f.Cases++
 		}

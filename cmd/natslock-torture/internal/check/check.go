@@ -1,4 +1,4 @@
-// Package check holds a history against the promises of natslock.
+// Package check tests a history against the promises of natslock.
 //
 // A client only knows that a request took effect somewhere between its call and its return, and perhaps never
 // if it got no answer. Every rule gives the sidecars the benefit of that doubt, so a violation is never a guess.
@@ -23,7 +23,7 @@ type Violation struct {
 // Finding is the outcome of one rule.
 type Finding struct {
 	Rule       string
-	Cases      int // how often the history put the rule to the test
+	Cases      int // how often the rule applied
 	Violations []Violation
 }
 
@@ -55,7 +55,7 @@ var keyRules = []struct {
 	{"previous ending", checkPrevious},
 	{"always an answer", checkAnswers},
 	{"queue order", checkOrder},
-	{"prompt hand-over", checkHandOver},
+	{"prompt hand-off", checkHandOff},
 	{"cancel ends the wait", checkCancel},
 	{"free key is granted", checkFreeKeys},
 	{"bound lock is kept", checkBound},
@@ -74,7 +74,7 @@ func Run(h *history.History) Report {
 		}
 		report.Holds = append(report.Holds, k.holds()...)
 	}
-	report.Findings = append(report.Findings, checkCounters(h), checkMishaps(h))
+	report.Findings = append(report.Findings, checkCounters(h), checkIncidents(h))
 	slices.SortFunc(report.Holds, func(a, b Hold) int { return cmp.Compare(a.From, b.From) })
 	return report
 }
@@ -89,8 +89,8 @@ func (r Report) Violations() []Violation {
 	return all
 }
 
-// blame records a violation that shows in op, with all that the leases involved did.
-func (f *Finding) blame(op *history.Op, involved []*lease, format string, args ...any) {
+// addViolation records a violation at op. Its excerpt has every request of the leases involved.
+func (f *Finding) addViolation(op *history.Op, involved []*lease, format string, args ...any) {
 	excerpt := []*history.Op{op}
 	for _, l := range involved {
 		excerpt = append(excerpt, l.ops...)
@@ -116,10 +116,10 @@ func checkCounters(h *history.History) Finding {
 	return f
 }
 
-func checkMishaps(h *history.History) Finding {
+func checkIncidents(h *history.History) Finding {
 	f := Finding{Rule: "recovery, no crash", Cases: len(h.Faults)}
-	for _, mishap := range h.Mishaps {
-		f.Violations = append(f.Violations, Violation{At: mishap.At, What: mishap.What})
+	for _, incident := range h.Incidents {
+		f.Violations = append(f.Violations, Violation{At: incident.At, What: incident.What})
 	}
 	return f
 }

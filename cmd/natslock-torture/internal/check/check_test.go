@@ -204,10 +204,10 @@ var histories = map[string]struct {
 		run(lock("a", 0, 10, token(1)), lock("w", 20, 5020, queued, refused), unlock("a", 500, 510, done), lock("b", 520, 530, token(2))),
 		[]string{"queue order"},
 	},
-	"a slow hand-over": {
-		run(lock("a", 0, 10, token(1)), lock("b", 20, 1400, queued, token(2), after("a", protocol.EndedExpired))), []string{"prompt hand-over"},
+	"a slow hand-off": {
+		run(lock("a", 0, 10, token(1)), lock("b", 20, 1400, queued, token(2), after("a", protocol.EndedExpired))), []string{"prompt hand-off"},
 	},
-	"a hand-over in time": {
+	"a hand-off in time": {
 		run(lock("a", 0, 10, token(1)), lock("b", 20, 1260, queued, token(2), after("a", protocol.EndedExpired))), nil,
 	},
 	"a free key is held": {
@@ -250,7 +250,7 @@ var histories = map[string]struct {
 	"this build refuses a cancel":               {withOtherBuild(run(cancelA(0, 10, invalid))), []string{"always an answer"}},
 	"the only build refuses a cancel over NATS": {run(cancelA(0, 10, invalid, via(history.AnySidecar))), []string{"always an answer"}},
 	"a lost update":                             {&history.History{Counters: []history.Counter{{Key: "k", Value: 1, Accepted: 2}}}, []string{"fenced counter"}},
-	"a crash":                                   {&history.History{Mishaps: []history.Mishap{{What: "sidecar-1 exited"}}}, []string{"recovery, no crash"}},
+	"a crash":                                   {&history.History{Incidents: []history.Incident{{What: "sidecar-1 exited"}}}, []string{"recovery, no crash"}},
 }
 
 func passing() *history.History {

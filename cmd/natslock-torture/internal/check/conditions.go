@@ -10,20 +10,21 @@ import (
 const (
 	tick = 100 * time.Millisecond
 
-	// settling is for requests that a fault held up, and that arrive just after the recovery.
+	// settling extends each fault, because requests that it delayed still arrive just after the recovery.
 	settling = 500 * time.Millisecond
 
-	// A sidecar reads the server's clock this often, waits as long for the answer, and is content with fineReading.
+	// A sidecar reads the server's clock every slowestReading, and waits that long for the answer.
+	// It does not try to improve on a reading whose round trip was under preciseReading.
 	slowestReading = 2 * time.Second
-	fineReading    = 10 * time.Millisecond
+	preciseReading = 10 * time.Millisecond
 )
 
-// conditions tells what the system was up against at each moment. Some promises hold only while all is well,
+// conditions says which faults were active at each moment, and how slow the store was. Some promises hold only without faults,
 // and their times grow with the round trips to the store.
 type conditions struct {
 	length history.Time
 	faults map[string][]history.Fault // by target, in order
-	lag    []time.Duration            // by tick: the slowest open request of those that do not wait; Never in a fault
+	lag    []time.Duration            // for each tick, the duration of the slowest open request that does not queue; Never during a fault
 
 	otherBuild history.Build
 }
@@ -57,20 +58,20 @@ func (c *conditions) raiseLag(from, to history.Time, lag time.Duration) {
 	}
 }
 
-// calm reports whether nothing was broken in a span of time, and how long a round trip may have taken then.
-func (c *conditions) calm(from, to history.Time) (roundTrip time.Duration, ok bool) {
+// healthy reports whether nothing was broken in a span of time, and how long a round trip may have taken then.
+func (c *conditions) healthy(from, to history.Time) (roundTrip time.Duration, ok bool) {
 	roundTrip = slices.Max(c.ticks(from, to))
 	return roundTrip, roundTrip < history.Never && to <= c.length
 }
 
-// clockDoubt bounds how far ahead a sidecar can have dated a grant. It knows the
-// server's time to within a round trip, and takes the late edge so that nothing ends early.
-func (c *conditions) clockDoubt(from, to history.Time) time.Duration {
-	roundTrip, _ := c.calm(max(from-slowestReading, 0), to)
-	return min(max(roundTrip, fineReading), slowestReading)
+// clockError bounds how much too late a sidecar can have dated a grant. A sidecar knows the
+// server's time only to within a round trip, and assumes the latest time so that no lease ends early.
+func (c *conditions) clockError(from, to history.Time) time.Duration {
+	roundTrip, _ := c.healthy(max(from-slowestReading, 0), to)
+	return min(max(roundTrip, preciseReading), slowestReading)
 }
 
-// deathOf returns when the life of a process that was alive at t ended.
+// deathOf returns when the process that was running at t was next killed or stopped.
 func (c *conditions) deathOf(process string, t history.Time) history.Time {
 	for _, fault := range c.faults[process] {
 		if fault.Effect == history.Dies && t <= fault.Healed {
@@ -83,8 +84,8 @@ func (c *conditions) deathOf(process string, t history.Time) history.Time {
 // reachable reports whether op's client and sidecar both ran, with a way between them, from its call to the given time.
 func (c *conditions) reachable(op *history.Op, to history.Time) bool {
 	if op.Via == history.AnySidecar {
-		_, calm := c.calm(op.Call, to)
-		return calm
+		_, healthy := c.healthy(op.Call, to)
+		return healthy
 	}
 	stopped := func(fault history.Fault) bool {
 		return fault.Effect != history.CutOff && fault.Start <= to && op.Call <= fault.Recovered

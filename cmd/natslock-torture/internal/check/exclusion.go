@@ -22,8 +22,8 @@ func checkExclusion(k *key, _ *conditions, f *Finding) {
 	k.sweep((*grant).until, func(g *grant, holders []*grant) {
 		f.Cases++
 		if rival := rivalOf(g, holders); rival != nil {
-			f.blame(g.first, []*lease{rival.lease, g.lease}, "token %d was granted by %s, and token %d was valid until %s",
-				g.token, history.Stamp(g.madeBy), rival.token, history.Stamp(rival.until()))
+			f.addViolation(g.first, []*lease{rival.lease, g.lease}, "token %d was granted by %s, and token %d was valid until %s",
+				g.token, history.FormatTime(g.madeBy), rival.token, history.FormatTime(rival.until()))
 		}
 	})
 }
@@ -47,7 +47,7 @@ func checkSlots(k *key, _ *conditions, f *Finding) {
 			f.Cases++
 		}
 		if len(involved) > slots {
-			f.blame(g.first, involved, "token %d made %d holders of %d slots", g.token, len(involved), slots)
+			f.addViolation(g.first, involved, "token %d made %d holders of %d slots", g.token, len(involved), slots)
 		}
 	})
 }
@@ -58,8 +58,8 @@ func checkMinHold(k *key, _ *conditions, f *Finding) {
 			f.Cases++
 		}
 		if rival := rivalOf(g, holders); rival != nil {
-			f.blame(g.first, []*lease{rival.lease, g.lease}, "token %d was granted by %s, and token %d kept the key until %s",
-				g.token, history.Stamp(g.madeBy), rival.token, history.Stamp(rival.minHoldUntil()))
+			f.addViolation(g.first, []*lease{rival.lease, g.lease}, "token %d was granted by %s, and token %d kept the key until %s",
+				g.token, history.FormatTime(g.madeBy), rival.token, history.FormatTime(rival.minHoldUntil()))
 		}
 	})
 }
@@ -88,15 +88,15 @@ func checkTokens(k *key, _ *conditions, f *Finding) {
 		f.Cases++
 		switch {
 		case g.token == 0 || g.token > protocol.MaxToken:
-			f.blame(g.first, nil, "token %d is out of range", g.token)
+			f.addViolation(g.first, nil, "token %d is out of range", g.token)
 		case i > 0 && k.grants[i-1].token == g.token:
-			f.blame(g.first, []*lease{k.grants[i-1].lease, g.lease}, "token %d was granted twice", g.token)
+			f.addViolation(g.first, []*lease{k.grants[i-1].lease, g.lease}, "token %d was granted twice", g.token)
 		case g.madeBy < g.asked():
 			later := k.grants[i:]
 			higher := later[slices.IndexFunc(later, func(other *grant) bool { return other.seen() == g.madeBy })]
-			f.blame(g.first, []*lease{higher.lease, g.lease}, "token %d came after token %d", g.token, higher.token)
+			f.addViolation(g.first, []*lease{higher.lease, g.lease}, "token %d came after token %d", g.token, higher.token)
 		case g.first.Op == protocol.OpRenew && g.lease.askedOnce():
-			f.blame(g.first, []*lease{g.lease}, "a renewal changed the token to %d", g.token)
+			f.addViolation(g.first, []*lease{g.lease}, "a renewal changed the token to %d", g.token)
 		}
 	}
 }

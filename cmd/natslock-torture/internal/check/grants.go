@@ -28,10 +28,10 @@ type grant struct {
 	lease *lease
 	first *history.Op // the answer that first showed it
 
-	promised history.Time  // it lasted at least this long, unless it was released
-	releases []*history.Op // requests that may have ended it, from their call on
-	orphaned history.Time  // when the process to which it was bound was killed
-	madeBy   history.Time  // a client had seen it, or a later token, by then
+	promised   history.Time  // it lasted at least this long, unless it was released
+	releases   []*history.Op // requests that may have ended it, from their call on
+	clientDied history.Time  // when the client to which it was bound was killed
+	madeBy     history.Time  // a client had seen it, or a later token, by then
 }
 
 func keysOf(h *history.History, c *conditions) []*key {
@@ -102,9 +102,9 @@ func (l *lease) findGrants(c *conditions) {
 	}
 	slices.SortFunc(l.grants, byToken)
 	for _, g := range l.grants {
-		g.releases, g.orphaned = slices.Clip(releases), history.Never
+		g.releases, g.clientDied = slices.Clip(releases), history.Never
 		if l.terms().Bind {
-			g.orphaned = c.deathOf(l.terms().Client, l.terms().Call)
+			g.clientDied = c.deathOf(l.terms().Client, l.terms().Call)
 		}
 		for _, unlock := range g.removals() {
 			g.promised = max(g.promised, unlock.Call)
@@ -145,6 +145,7 @@ func (k *key) holds() []Hold {
 	return holds
 }
 
+// terms returns the lease's first lock request.
 func (l *lease) terms() *history.Op { return l.ops[0] }
 
 // askedOnce reports whether the lease can have had only one grant.
@@ -175,7 +176,7 @@ func (g *grant) until() history.Time {
 
 // releasedAt returns when its client's death, or one of the releases that count, may first have ended the grant.
 func (g *grant) releasedAt(counts func(*history.Op) bool) history.Time {
-	first := g.orphaned
+	first := g.clientDied
 	for _, op := range g.releases {
 		if counts(op) {
 			first = min(first, op.Call)
@@ -192,4 +193,5 @@ func (g *grant) removals() []*history.Op {
 	})
 }
 
+// conflict reports whether the grants of two lock requests must not overlap.
 func conflict(a, b *history.Op) bool { return !a.Shared || !b.Shared || a.Lease == b.Lease }

@@ -33,7 +33,7 @@ var lockModel = porcupine.Model{
 	},
 }
 
-// begin grants g. Naming the grant before it is the same as demanding that tokens rise, and spares the search dead ends.
+// begin grants g. It requires that before was the last grant. That checks that tokens rise, and also prunes the search.
 func begin(g, before *grant) step {
 	return func(s lockState) (lockState, bool) {
 		if s.last != before || before != nil && before.token == g.token || rivalOf(g, s.holders) != nil {
@@ -76,9 +76,9 @@ func checkLinearizable(k *key, _ *conditions, f *Finding) {
 	switch porcupine.CheckOperationsTimeout(lockModel, steps, searchLimit) {
 	case porcupine.Illegal:
 		stuck := steps.firstImpossible()
-		f.blame(stuck, k.leasesOpenAt(stuck), "no order of the requests explains this answer")
+		f.addViolation(stuck, k.leasesOpenAt(stuck), "no order of the requests explains this answer")
 	case porcupine.Unknown:
-		f.blame(k.ops[0], nil, "no order of the key's requests was found within %v", searchLimit)
+		f.addViolation(k.ops[0], nil, "no order of the key's requests was found within %v", searchLimit)
 	}
 }
 
@@ -93,7 +93,7 @@ func (s *search) addUses(g *grant) {
 	}
 }
 
-// addEnd lets a grant that nobody is known to have ended lapse at any time after it may have.
+// addEnd adds the end of g. If no request is known to have ended it, it may end at any time from g.until() on.
 func (s *search) addEnd(g *grant) {
 	removals := g.removals()
 	if g.terms().MinHold > 0 { // force also reports a grant that was over but for its minimum hold

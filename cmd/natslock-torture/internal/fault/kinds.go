@@ -1,4 +1,4 @@
-// Package fault breaks the rig in every way that it knows, and mends it again.
+// Package fault kills, pauses and disconnects the processes of a run, and then heals them.
 package fault
 
 import (
@@ -16,15 +16,15 @@ import (
 // Kind is one way to break one part of the system.
 type Kind struct {
 	Name    string
-	victim  victim
-	harm    harm
-	longest time.Duration // it lasts for a third of this or more
+	target  target
+	action  action
+	longest time.Duration // a fault lasts between a third of this and all of it
 }
 
-type victim int
+type target int
 
 const (
-	leader victim = iota
+	leader target = iota
 	follower
 	anyServer
 	allServers
@@ -32,37 +32,38 @@ const (
 	client
 )
 
-// part groups the victims of which only one may suffer at a time.
-func (v victim) part() victim {
-	if v <= allServers {
+// part returns the part of the system that t belongs to: the servers, the sidecars or the clients.
+// A round has at most one fault in each part.
+func (t target) part() target {
+	if t <= allServers {
 		return allServers
 	}
-	return v
+	return t
 }
 
-type harm struct {
-	effect  history.Effect
-	inflict func(*rig.Member, *rand.Rand) (mend func())
+type action struct {
+	effect history.Effect
+	inject func(*rig.Member, *rand.Rand) (heal func())
 }
 
-// The faults of a leader outlast an election more often than not; those of the others outlast most leases.
+// The durations are chosen so that a leader's fault usually outlasts an election, and other faults outlast most leases.
 var kinds = []Kind{
-	{"kill-leader", leader, harm{history.Dies, kill}, 10 * time.Second},
-	{"pause-leader", leader, harm{history.Freezes, pause}, 12 * time.Second},
-	{"cut-leader", leader, harm{history.CutOff, cut}, 12 * time.Second},
-	{"kill-follower", follower, harm{history.Dies, kill}, 3 * time.Second},
-	{"pause-follower", follower, harm{history.Freezes, pause}, 4 * time.Second},
-	{"one-way-routes", anyServer, harm{history.CutOff, oneWay}, 8 * time.Second},
-	{"slow-routes", anyServer, harm{history.CutOff, slow}, 4 * time.Second},
-	{"restart-cluster", allServers, harm{history.Dies, kill}, 2 * time.Second},
-	{"kill-sidecar", sidecar, harm{history.Dies, kill}, 4 * time.Second},
-	{"stop-sidecar", sidecar, harm{history.Dies, stop}, 2 * time.Second},
-	{"pause-sidecar", sidecar, harm{history.Freezes, pause}, 6 * time.Second},
-	{"cut-sidecar", sidecar, harm{history.CutOff, cut}, 7 * time.Second},
-	{"one-way-sidecar", sidecar, harm{history.CutOff, oneWay}, 7 * time.Second},
-	{"slow-sidecar", sidecar, harm{history.CutOff, slow}, 4 * time.Second},
-	{"kill-client", client, harm{history.Dies, kill}, 2 * time.Second},
-	{"pause-client", client, harm{history.Freezes, pause}, 3 * time.Second},
+	{"kill-leader", leader, action{history.Dies, kill}, 10 * time.Second},
+	{"pause-leader", leader, action{history.Freezes, pause}, 12 * time.Second},
+	{"cut-leader", leader, action{history.CutOff, cut}, 12 * time.Second},
+	{"kill-follower", follower, action{history.Dies, kill}, 3 * time.Second},
+	{"pause-follower", follower, action{history.Freezes, pause}, 4 * time.Second},
+	{"one-way-routes", anyServer, action{history.CutOff, oneWay}, 8 * time.Second},
+	{"slow-routes", anyServer, action{history.CutOff, slow}, 4 * time.Second},
+	{"restart-cluster", allServers, action{history.Dies, kill}, 2 * time.Second},
+	{"kill-sidecar", sidecar, action{history.Dies, kill}, 4 * time.Second},
+	{"stop-sidecar", sidecar, action{history.Dies, stop}, 2 * time.Second},
+	{"pause-sidecar", sidecar, action{history.Freezes, pause}, 6 * time.Second},
+	{"cut-sidecar", sidecar, action{history.CutOff, cut}, 7 * time.Second},
+	{"one-way-sidecar", sidecar, action{history.CutOff, oneWay}, 7 * time.Second},
+	{"slow-sidecar", sidecar, action{history.CutOff, slow}, 4 * time.Second},
+	{"kill-client", client, action{history.Dies, kill}, 2 * time.Second},
+	{"pause-client", client, action{history.Freezes, pause}, 3 * time.Second},
 }
 
 // Names returns the name of every kind.
@@ -107,7 +108,8 @@ func cut(m *rig.Member, random *rand.Rand) func() {
 	return healOrReset(m, random)
 }
 
-// oneWay makes m deaf, so that its writes land unacknowledged, or mute, so that they land late.
+// oneWay blocks one direction. If m cannot receive, its writes are stored but not acknowledged.
+// If it cannot send, they are stored late.
 func oneWay(m *rig.Member, random *rand.Rand) func() {
 	silenceTarget, silenceDialer := m.Dials, m.Accepts
 	if random.IntN(2) == 0 {

@@ -15,14 +15,14 @@ import (
 )
 
 const (
-	// calm follows each recovery: the promises of order and promptness can be judged only then.
-	calm = 4 * time.Second
+	// Queue order and hand-off time are promised only for a healthy system, so each recovery is followed by a pause.
+	pauseBetweenRounds = 4 * time.Second
 
 	longestStagger = 1500 * time.Millisecond // between the starts of faults that overlap
 )
 
-// Schedule runs rounds of faults. They take turns: a fault each for the servers, a sidecar and a client at once,
-// which finds bugs; then one fault alone, which shows how long its recovery takes.
+// Schedule runs rounds of faults. Two kinds of round alternate. One hits the servers, a sidecar and a client at
+// once, which finds more bugs. The other has a single fault, so that its recovery can be timed.
 type Schedule struct {
 	rig      *rig.Rig
 	recorder *history.Recorder
@@ -40,32 +40,40 @@ func NewSchedule(r *rig.Rig, recorder *history.Recorder, kinds []Kind, seed uint
 	}
 }
 
-// Run starts rounds until the given time of the run, and ends with all mended, unless ctx ends first.
+// Run starts rounds until the given time of the run, and returns with every fault healed, unless ctx ends first.
 func (s *Schedule) Run(ctx context.Context, until history.Time, announce func(string)) {
-	for round := 0; sleep(ctx, calm) && s.recorder.Clock.Now() < until; round++ {
-		if err := s.round(ctx, s.choose(round%2 == 1), announce); err != nil && ctx.Err() == nil {
-			s.rig.Fail(fmt.Errorf("no recovery after all was mended: %w", err))
+	choose := []func() []Kind{s.chooseOneForEachPart, s.chooseOne}
+	for round := 0; sleep(ctx, pauseBetweenRounds) && s.recorder.Clock.Now() < until; round++ {
+		if err := s.round(ctx, choose[round%len(choose)](), announce); err != nil && ctx.Err() == nil {
+			s.rig.Fail(fmt.Errorf("no recovery after every fault was healed: %w", err))
 		}
 	}
 }
 
-// choose takes the kinds that have had the fewest turns.
-func (s *Schedule) choose(alone bool) []Kind {
-	turns := s.together
-	if alone {
-		turns = s.alone
+func (s *Schedule) chooseOne() []Kind {
+	s.sortLeastUsedFirst(s.alone)
+	chosen := slices.Clone(s.kinds[:min(1, len(s.kinds))])
+	for _, kind := range chosen {
+		s.alone[kind.Name]++
 	}
-	s.random.Shuffle(len(s.kinds), func(i, j int) { s.kinds[i], s.kinds[j] = s.kinds[j], s.kinds[i] })
-	slices.SortStableFunc(s.kinds, func(a, b Kind) int { return cmp.Compare(turns[a.Name], turns[b.Name]) })
-	var chosen []Kind
+	return chosen
+}
+
+func (s *Schedule) chooseOneForEachPart() (chosen []Kind) {
+	s.sortLeastUsedFirst(s.together)
 	for _, kind := range s.kinds {
-		clashes := func(other Kind) bool { return alone || other.victim.part() == kind.victim.part() }
-		if !slices.ContainsFunc(chosen, clashes) {
+		if !slices.ContainsFunc(chosen, func(other Kind) bool { return other.target.part() == kind.target.part() }) {
 			chosen = append(chosen, kind)
-			turns[kind.Name]++
+			s.together[kind.Name]++
 		}
 	}
 	return chosen
+}
+
+// sortLeastUsedFirst breaks ties at random.
+func (s *Schedule) sortLeastUsedFirst(uses map[string]int) {
+	s.random.Shuffle(len(s.kinds), func(i, j int) { s.kinds[i], s.kinds[j] = s.kinds[j], s.kinds[i] })
+	slices.SortStableFunc(s.kinds, func(a, b Kind) int { return cmp.Compare(uses[a.Name], uses[b.Name]) })
 }
 
 func (s *Schedule) round(ctx context.Context, chosen []Kind, announce func(string)) error {
@@ -76,44 +84,44 @@ func (s *Schedule) round(ctx context.Context, chosen []Kind, announce func(strin
 	faults, names := make([]history.Fault, len(chosen)), []string{}
 	var active sync.WaitGroup
 	for i, kind := range chosen {
-		target, victims := s.victims(kind.victim, lead)
-		faults[i] = history.Fault{Kind: kind.Name, Target: target, Effect: kind.harm.effect}
-		faults[i].OfStore, faults[i].Alone = kind.victim.part() == allServers, len(chosen) == 1
-		names = append(names, fmt.Sprintf("%s (%s)", kind.Name, target))
+		targetName, targets := s.targets(kind.target, lead)
+		faults[i] = history.Fault{Kind: kind.Name, Target: targetName, Effect: kind.action.effect}
+		faults[i].OfStore, faults[i].Alone = kind.target.part() == allServers, len(chosen) == 1
+		names = append(names, fmt.Sprintf("%s (%s)", kind.Name, targetName))
 		random := rand.New(rand.NewPCG(s.random.Uint64(), 0))
-		active.Go(func() { s.inflict(ctx, kind, victims, random, &faults[i]) })
+		active.Go(func() { s.inject(ctx, kind, targets, random, &faults[i]) })
 	}
 	announce(strings.Join(names, ", "))
 	active.Wait()
 	return s.recover(ctx, faults)
 }
 
-func (s *Schedule) victims(v victim, lead *rig.Member) (target string, members []*rig.Member) {
+func (s *Schedule) targets(t target, lead *rig.Member) (targetName string, members []*rig.Member) {
 	followers := slices.DeleteFunc(slices.Clone(s.rig.Servers), func(m *rig.Member) bool { return m == lead })
-	if v == allServers {
+	if t == allServers {
 		return "all servers", s.rig.Servers
 	}
-	among := map[victim][]*rig.Member{
+	among := map[target][]*rig.Member{
 		leader: {lead}, follower: followers, anyServer: {lead, lead, followers[0], followers[1]},
 		sidecar: s.rig.Sidecars, client: s.rig.Clients,
-	}[v]
+	}[t]
 	chosen := among[s.random.IntN(len(among))]
 	return chosen.Name, []*rig.Member{chosen}
 }
 
-func (s *Schedule) inflict(ctx context.Context, kind Kind, victims []*rig.Member, random *rand.Rand, fault *history.Fault) {
+func (s *Schedule) inject(ctx context.Context, kind Kind, targets []*rig.Member, random *rand.Rand, fault *history.Fault) {
 	if !fault.Alone {
 		sleep(ctx, between(random, 0, longestStagger))
 	}
 	fault.Start = s.recorder.Clock.Now()
-	var mends []func()
-	for _, m := range victims {
-		mends = append(mends, kind.harm.inflict(m, random))
+	var heals []func()
+	for _, m := range targets {
+		heals = append(heals, kind.action.inject(m, random))
 	}
 	sleep(ctx, between(random, kind.longest/3, kind.longest))
 	fault.Healed = s.recorder.Clock.Now()
-	for _, mend := range mends {
-		mend()
+	for _, heal := range heals {
+		heal()
 	}
 }
 
@@ -126,7 +134,7 @@ func (s *Schedule) recover(ctx context.Context, faults []history.Fault) error {
 	for i := range faults {
 		faults[i].Recovered = recovered
 	}
-	s.recorder.Faults(faults)
+	s.recorder.RecordFaults(faults)
 	return err
 }
 

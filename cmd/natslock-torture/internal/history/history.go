@@ -33,14 +33,14 @@ func (c Clock) Now() Time {
 
 // History is a whole run.
 type History struct {
-	Seed     uint64
-	Kinds    []string // of the faults that were asked for
-	Formed   Time     // the cluster was whole for the first time
-	Length   Time
-	Faults   []Fault
-	Counters []Counter
-	Mishaps  []Mishap
-	Ops      []*Op `json:"-"` // in the order of their calls
+	Seed      uint64
+	Kinds     []string // of the faults that were asked for
+	Formed    Time     // when the cluster first became healthy
+	Length    Time
+	Faults    []Fault
+	Counters  []Counter
+	Incidents []Incident `json:"Mishaps"` // the name in saved histories
+	Ops       []*Op      `json:"-"`       // in the order of their calls
 
 	OtherBuild Build `json:",omitzero"` // zero if every sidecar ran this build
 }
@@ -56,7 +56,7 @@ func (b Build) MayHaveAnswered(op *Op) bool {
 	return slices.Contains(b.Sidecars, op.Via) || op.Via == AnySidecar && len(b.Sidecars) > 0
 }
 
-// Fault is one thing that was broken and mended.
+// Fault is one thing that was broken and then healed.
 type Fault struct {
 	Kind   string
 	Target string // the process, or the one whose links were broken
@@ -69,7 +69,7 @@ type Fault struct {
 	Recovered     Time // every server was up to date and every sidecar had granted again
 }
 
-// Effect is what a fault does to its target, as far as the promises care.
+// Effect is what a fault does to its target. The checks need to know no more about it.
 type Effect string
 
 // The effects.
@@ -87,14 +87,14 @@ type Counter struct {
 	Refused  int // reads and writes whose token was stale
 }
 
-// Mishap is a failure that shows outside the requests, such as a crash or a cluster that does not recover.
-type Mishap struct {
+// Incident is a violation that no request shows, such as a crash or a cluster that does not recover.
+type Incident struct {
 	At   Time
 	What string
 }
 
-// Stamp formats a time of the run.
-func Stamp(t Time) string {
+// FormatTime returns t in seconds, for messages.
+func FormatTime(t Time) string {
 	if t >= Never {
 		return "never"
 	}

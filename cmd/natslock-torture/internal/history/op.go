@@ -111,5 +111,5 @@ func (o *Op) ValidUntil() Time { return o.Call + o.Answer.Waited + o.Answer.Rema
 func (o *Op) String() string {
 	request, _ := json.Marshal(o.Request)
 	answer, _ := json.Marshal(o.Answer)
-	return fmt.Sprintf("%s to %s %s via %s: %s -> %s", Stamp(o.Call), Stamp(o.Return), o.Client, o.Via, request, answer)
+	return fmt.Sprintf("%s to %s %s via %s: %s -> %s", FormatTime(o.Call), FormatTime(o.Return), o.Client, o.Via, request, answer)
 }

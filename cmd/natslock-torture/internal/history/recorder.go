@@ -15,7 +15,7 @@ type entry struct {
 	Op  *Op
 }
 
-// Log is a client's side of the recording. It buffers nothing, so a client that is killed has told of all it sent.
+// Log is a client's side of the recording. It buffers nothing, so even a killed client has logged every request that it sent.
 type Log struct {
 	clock Clock
 	mu    sync.Mutex
@@ -26,7 +26,7 @@ type Log struct {
 // NewLog returns a log that writes to out.
 func NewLog(out io.Writer, clock Clock) *Log { return &Log{clock: clock, out: json.NewEncoder(out)} }
 
-// Around stamps and records op before and after do, which fills in the answer.
+// Around records op with the time, both before and after do, which fills in the answer.
 func (l *Log) Around(op *Op, do func()) {
 	op.Call, op.Return = l.clock.Now(), Never
 	seq := l.write(0, op)
@@ -69,7 +69,7 @@ func (r *Recorder) Consume(log io.Reader) {
 	for decoder := json.NewDecoder(log); decoder.More(); {
 		var e entry
 		if err := decoder.Decode(&e); err != nil {
-			r.Mishap("a client's log cannot be read: " + err.Error())
+			r.RecordIncident("a client's log cannot be read: " + err.Error())
 			_, _ = io.Copy(io.Discard, log)
 			return
 		}
@@ -93,18 +93,18 @@ func (r *Recorder) record(open map[int]*Op, e entry) {
 	}
 }
 
-// Faults records faults that are over.
-func (r *Recorder) Faults(faults []Fault) {
+// RecordFaults records faults that are over.
+func (r *Recorder) RecordFaults(faults []Fault) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.history.Faults = append(r.history.Faults, faults...)
 }
 
-// Mishap records that something failed just now.
-func (r *Recorder) Mishap(what string) {
+// RecordIncident records that something failed just now.
+func (r *Recorder) RecordIncident(what string) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
-	r.history.Mishaps = append(r.history.Mishaps, Mishap{r.Clock.Now(), what})
+	r.history.Incidents = append(r.history.Incidents, Incident{r.Clock.Now(), what})
 }
 
 // Progress returns the counts so far.

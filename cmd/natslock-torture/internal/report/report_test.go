@@ -37,7 +37,7 @@ func TestOnlyAFaultThatMeetsAnOpenRequestCounts(t *testing.T) {
 	h.Faults = []history.Fault{
 		killSidecar("sidecar-2", second/2), killSidecar("sidecar-1", 4*second+second/2), killSidecar("sidecar-1", 8*second),
 	}
-	s := report.Summarize(h, report.Demands{Grants: 6, Faults: 2, Each: 1})
+	s := report.Summarize(h, report.Minimums{Grants: 6, Faults: 2, Each: 1})
 	want := report.FaultKind{Name: "kill-sidecar", Count: 3, Hits: 1, Alone: 3, LongestGap: 7 * second, LongestRecovery: 2 * second}
 	if s.FaultKinds[0] != want || s.LongestGap != 7*second {
 		t.Errorf("got %+v and a gap of %v, want %+v", s.FaultKinds[0], s.LongestGap, want)
@@ -48,14 +48,14 @@ func TestOnlyAFaultThatMeetsAnOpenRequestCounts(t *testing.T) {
 }
 
 func TestSilenceUntilTheEndIsAGap(t *testing.T) {
-	if gap := report.Summarize(grants("k", 0, 2), report.Demands{}).LongestGap; gap != 17*second {
+	if gap := report.Summarize(grants("k", 0, 2), report.Minimums{}).LongestGap; gap != 17*second {
 		t.Errorf("got %v, want 17s", gap)
 	}
 }
 
 func TestTheTimelineShowsAViolationAsText(t *testing.T) {
 	var page strings.Builder
-	if err := report.Summarize(grants("<script>", 0, 0), report.Demands{}).WriteTimeline(&page); err != nil {
+	if err := report.Summarize(grants("<script>", 0, 0), report.Minimums{}).WriteTimeline(&page); err != nil {
 		t.Fatal(err)
 	}
 	for _, want := range []string{"<h1>FAILED", `class="violation"`, "Violation at 0.0000s &lt;script&gt;", "exclusion: token 2"} {

@@ -11,8 +11,8 @@ import (
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
 )
 
-// Demands are the least that a run must reach to mean something.
-type Demands struct {
+// Minimums are the counts below which a run is inconclusive.
+type Minimums struct {
 	Grants int
 	Faults int // in all, while requests were open
 	Each   int // of every kind that was asked for, while requests were open
@@ -23,7 +23,7 @@ type Summary struct {
 	*history.History
 	check.Report
 	Violations []check.Violation
-	Shortfalls []string // the demands that were not met
+	Shortfalls []string // the minimums that were not met
 
 	FaultKinds    []FaultKind
 	FaultsThatHit int
@@ -35,24 +35,24 @@ type Summary struct {
 // FaultKind sums up the faults of one kind.
 type FaultKind struct {
 	Name        string
-	Count, Hits int // a hit began while requests were open; in its target, if that is a sidecar or client
+	Count, Hits int // a hit began while requests were open (those of its target, if that is a sidecar or client)
 
-	// These are of the faults that came alone, since the others cannot be told apart.
+	// Only faults that came alone are timed, since the effects of overlapping faults cannot be told apart.
 	Alone           int
 	LongestGap      time.Duration // without a grant anywhere
-	LongestRecovery time.Duration // from the mending until every server was current and every sidecar had granted
+	LongestRecovery time.Duration // from the healing until every server was current and every sidecar had granted
 }
 
 // Summarize checks h.
-func Summarize(h *history.History, demands Demands) *Summary {
+func Summarize(h *history.History, minimums Minimums) *Summary {
 	s := &Summary{History: h, Report: check.Run(h)}
 	s.Violations = s.Report.Violations()
 	if len(s.Holds) > 0 {
 		s.LongestGap = s.longestGap(s.Holds[0].From, h.Length)
 	}
 	s.countFaults()
-	s.countDoubts()
-	s.findShortfalls(demands)
+	s.countUnknownAndFenced()
+	s.findShortfalls(minimums)
 	return s
 }
 
@@ -92,7 +92,7 @@ func (s *Summary) hit(fault history.Fault) bool {
 // longestRequest keeps the requests of a client that died long ago, which never return, from counting as open.
 const longestRequest = 4 * time.Second
 
-// longestGap returns the longest time without a grant that overlaps a span, in full.
+// longestGap returns the whole length of the longest time without a grant that overlaps the span.
 func (s *Summary) longestGap(from, to history.Time) (longest time.Duration) {
 	next := sort.Search(len(s.Holds), func(i int) bool { return s.Holds[i].From > from })
 	last := from
@@ -107,7 +107,7 @@ func (s *Summary) longestGap(from, to history.Time) (longest time.Duration) {
 	return max(longest, s.Length-last)
 }
 
-func (s *Summary) countDoubts() {
+func (s *Summary) countUnknownAndFenced() {
 	for _, op := range s.Ops {
 		if op.Unknown() && op.Op != history.OpClose {
 			s.Unknown++
@@ -118,15 +118,15 @@ func (s *Summary) countDoubts() {
 	}
 }
 
-func (s *Summary) findShortfalls(demands Demands) {
-	demand := func(what string, got, least int) {
+func (s *Summary) findShortfalls(minimums Minimums) {
+	require := func(what string, got, least int) {
 		if got < least {
 			s.Shortfalls = append(s.Shortfalls, fmt.Sprintf("%s: %d of %d", what, got, least))
 		}
 	}
-	demand("grants", len(s.Holds), demands.Grants)
-	demand("faults", s.FaultsThatHit, demands.Faults)
+	require("grants", len(s.Holds), minimums.Grants)
+	require("faults", s.FaultsThatHit, minimums.Faults)
 	for _, kind := range s.FaultKinds {
-		demand(kind.Name, kind.Hits, demands.Each)
+		require(kind.Name, kind.Hits, minimums.Each)
 	}
 }

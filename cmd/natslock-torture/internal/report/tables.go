@@ -33,7 +33,7 @@ func (s *Summary) Verdict() string {
 // Print writes the first violations, the tables and the verdict.
 func (s *Summary) Print(out io.Writer) {
 	for _, v := range s.Violations[:min(len(s.Violations), violationsPrinted)] {
-		fmt.Fprintf(out, "\nVIOLATION at %s %s\n  %s\n", history.Stamp(v.At), v.Key, v.What)
+		fmt.Fprintf(out, "\nVIOLATION at %s %s\n  %s\n", history.FormatTime(v.At), v.Key, v.What)
 		for _, op := range v.Excerpt[:min(len(v.Excerpt), excerptPrinted)] {
 			fmt.Fprintf(out, "    %s\n", op)
 		}

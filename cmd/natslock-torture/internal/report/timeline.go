@@ -29,7 +29,7 @@ const (
 //go:embed timeline.html
 var pageSource string
 
-var pageTemplate = template.Must(template.New("timeline").Funcs(template.FuncMap{"stamp": history.Stamp}).Parse(pageSource))
+var pageTemplate = template.Must(template.New("timeline").Funcs(template.FuncMap{"formatTime": history.FormatTime}).Parse(pageSource))
 
 type page struct {
 	Verdict    string
@@ -98,8 +98,8 @@ func (s *Summary) faultLanes() []lane {
 	for _, fault := range s.Faults {
 		broken, recovering := s.span(fault.Start, fault.Healed, "fault"), s.span(fault.Healed, fault.Recovered, "recovery")
 		broken.Label = fault.Kind
-		broken.Hint = fmt.Sprintf("%s from %s to %s", fault.Kind, history.Stamp(fault.Start), history.Stamp(fault.Healed))
-		recovering.Hint = "recovered at " + history.Stamp(fault.Recovered)
+		broken.Hint = fmt.Sprintf("%s from %s to %s", fault.Kind, history.FormatTime(fault.Start), history.FormatTime(fault.Healed))
+		recovering.Hint = "recovered at " + history.FormatTime(fault.Recovered)
 		byTarget[fault.Target] = append(byTarget[fault.Target], recovering, broken)
 	}
 	return lanesOf(byTarget)

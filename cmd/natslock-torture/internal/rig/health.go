@@ -33,7 +33,7 @@ func (r *Rig) observe() (err error) {
 	return err
 }
 
-// AwaitRecovery returns once every sidecar has granted a request sent after since, and the cluster is whole.
+// AwaitRecovery returns once every sidecar has granted a request sent after since, and every route and replica is up.
 func (r *Rig) AwaitRecovery(ctx context.Context, since history.Time) error {
 	return child.Await(ctx, recoveryLimit, func(ctx context.Context) error {
 		for _, sidecar := range r.Sidecars {
@@ -46,7 +46,7 @@ func (r *Rig) AwaitRecovery(ctx context.Context, since history.Time) error {
 				return err
 			}
 		}
-		_, err := r.leaderOfWholeStream(ctx)
+		_, err := r.leaderOfHealthyStream(ctx)
 		return err
 	})
 }
@@ -73,13 +73,13 @@ func checkRoutes(ctx context.Context, config serverConfig) error {
 // Leader returns the server that leads the bucket's stream.
 func (r *Rig) Leader(ctx context.Context) (leader *Member, err error) {
 	err = child.Await(ctx, recoveryLimit, func(ctx context.Context) (err error) {
-		leader, err = r.leaderOfWholeStream(ctx)
+		leader, err = r.leaderOfHealthyStream(ctx)
 		return err
 	})
 	return leader, err
 }
 
-func (r *Rig) leaderOfWholeStream(ctx context.Context) (*Member, error) {
+func (r *Rig) leaderOfHealthyStream(ctx context.Context) (*Member, error) {
 	ctx, cancel := context.WithTimeout(ctx, askLimit)
 	defer cancel()
 	js, _ := jetstream.New(r.observer) // fails only on an option

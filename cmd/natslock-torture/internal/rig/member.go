@@ -27,9 +27,9 @@ type Member struct {
 	command  child.Command
 	recorded bool // its standard output is a history log
 
-	process *child.Process
-	doomed  *atomic.Bool // the end of process is our doing
-	watcher sync.WaitGroup
+	process      *child.Process
+	exitExpected *atomic.Bool // set before the rig itself ends process
+	watcher      sync.WaitGroup
 }
 
 // newMember returns a member that is a process of this same program.
@@ -59,28 +59,28 @@ func (m *Member) Start() {
 		m.rig.Fail(err)
 		return
 	}
-	doomed := new(atomic.Bool)
-	m.process, m.doomed = process, doomed
+	exitExpected := new(atomic.Bool)
+	m.process, m.exitExpected = process, exitExpected
 	m.watcher.Go(func() {
 		defer logEnd.Close()
-		if state := process.Wait(); !doomed.Load() {
+		if state := process.Wait(); !exitExpected.Load() {
 			m.rig.Fail(fmt.Errorf("%s ended by itself (%v); see %s", m.Name, state, command.Log))
 		}
 	})
 }
 
-// Kill is kill -9.
+// Kill sends SIGKILL, and waits for the process to end.
 func (m *Member) Kill() {
 	if m.process != nil {
-		m.doomed.Store(true)
+		m.exitExpected.Store(true)
 		m.process.Kill()
 	}
 	m.watcher.Wait()
 }
 
-// Stop sends SIGTERM, and demands a clean exit.
+// Stop sends SIGTERM, and fails the run unless the process exits with 0.
 func (m *Member) Stop() {
-	m.doomed.Store(true)
+	m.exitExpected.Store(true)
 	m.process.Signal(syscall.SIGTERM)
 	defer time.AfterFunc(stopLimit, m.process.Kill).Stop()
 	if state := m.process.Wait(); !state.Success() {

@@ -137,7 +137,7 @@ func (r *Rig) planRoutes() error {
 			if err != nil {
 				return err
 			}
-			if to == from { // servers also dial the addresses that they hear of, which must not get round the links
+			if to == from { // servers also dial the addresses that their peers advertise; a dead one keeps them from bypassing the links
 				link.Cut()
 				config.Advertise = link.Addr()
 				continue
@@ -213,7 +213,7 @@ func (r *Rig) directURLs() string {
 
 // Fail records a violation that leaves nothing to test, and ends the run.
 func (r *Rig) Fail(err error) {
-	r.recorder.Mishap(err.Error())
+	r.recorder.RecordIncident(err.Error())
 	r.abort()
 }
 

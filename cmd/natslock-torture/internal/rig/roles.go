@@ -28,20 +28,20 @@ const (
 	loopback = "127.0.0.1"
 )
 
-// PlayRole returns at once, unless a rig started this process as one of its members. Call it first in main.
-func PlayRole() {
+// RunIfMember returns at once, unless a rig started this process as one of its members. Call it first in main.
+func RunIfMember() {
 	role := os.Getenv(roleVariable)
 	if role == "" || len(os.Args) != 2 {
 		return
 	}
-	if err := play(role, []byte(os.Args[1])); err != nil {
+	if err := runRole(role, []byte(os.Args[1])); err != nil {
 		fmt.Fprintln(os.Stderr, err)
 		os.Exit(1)
 	}
 	os.Exit(0)
 }
 
-func play(role string, settings []byte) error {
+func runRole(role string, settings []byte) error {
 	switch role {
 	case roleServer:
 		return runWith(settings, runServer)
@@ -85,7 +85,7 @@ func runServer(config serverConfig) error {
 		Routes: server.RoutesFromStr(strings.Join(config.Routes, ",")),
 		Cluster: server.ClusterOpts{
 			Name: "torture", Host: loopback, Port: config.RoutePort, Advertise: config.Advertise,
-			NoAdvertise: true, // a sidecar that heard of the servers' own ports would get round its links
+			NoAdvertise: true, // or a sidecar would learn the servers' own ports, and bypass its links
 		},
 	})
 	if err != nil {

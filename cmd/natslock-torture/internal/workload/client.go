@@ -1,5 +1,5 @@
-// Package workload is a client process of the torture run: workers that lock, use and release keys in every way
-// that the protocol has, and record each request.
+// Package workload is a client process of the torture run: workers that lock, use and release keys with a
+// random mix of options, and record each request.
 package workload
 
 import (
@@ -42,11 +42,11 @@ type Socket struct{ Sidecar, Path string }
 type client struct {
 	Config
 	log      *history.Log
-	nats     natsWire
+	nats     natsTransport
 	counters *rpc.Client
 
 	mu      sync.Mutex
-	sockets map[int]*socketWire // shared by the workers
+	sockets map[int]*socketTransport // shared by the workers
 }
 
 // Run works until the process is killed, and writes its history to log.
@@ -62,7 +62,7 @@ func Run(config Config, log io.Writer) error {
 	}
 	c := &client{
 		Config: config, log: history.NewLog(log, config.Clock),
-		nats: natsWire{nc}, counters: counters, sockets: map[int]*socketWire{},
+		nats: natsTransport{nc}, counters: counters, sockets: map[int]*socketTransport{},
 	}
 	for i, job := range jobs {
 		go c.newWorker(i).work(job)
@@ -70,32 +70,32 @@ func Run(config Config, log io.Writer) error {
 	select {}
 }
 
-// newWorker gives the same job another way in on each client, so that every key is sought through all of them.
+// newWorker gives each job a different home endpoint on each client, so that every key is requested through all endpoints.
 func (c *client) newWorker(i int) *worker {
 	return &worker{
-		client: c, home: (c.Index + i) % c.ways(),
+		client: c, home: (c.Index + i) % c.endpointCount(),
 		name: fmt.Sprintf("c%d.%d.w%d", c.Index+1, os.Getpid(), i),
 		rand: rand.New(rand.NewPCG(c.Seed, uint64(c.Index<<16+i))),
 	}
 }
 
-// ways counts the ways in: each sidecar's socket, and NATS.
-func (c *client) ways() int { return len(c.Sockets) + 1 }
+// endpointCount counts the endpoints: each sidecar's socket, and NATS.
+func (c *client) endpointCount() int { return len(c.Sockets) + 1 }
 
-func (c *client) wire(way int) wire {
-	if way == len(c.Sockets) {
+func (c *client) transportTo(endpoint int) transport {
+	if endpoint == len(c.Sockets) {
 		return c.nats
 	}
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if c.sockets[way] == nil || !c.sockets[way].connected() {
-		c.sockets[way] = dialSocket(c.Sockets[way])
+	if c.sockets[endpoint] == nil || !c.sockets[endpoint].connected() {
+		c.sockets[endpoint] = dialSocket(c.Sockets[endpoint])
 	}
-	return c.sockets[way]
+	return c.sockets[endpoint]
 }
 
 // send makes one request and records it. Without a connection, nothing is sent and nothing recorded.
-func (c *client) send(w wire, req protocol.Request) (reply protocol.Reply) {
+func (c *client) send(w transport, req protocol.Request) (reply protocol.Reply) {
 	if !w.connected() {
 		time.Sleep(reconnectWait)
 		return reply
@@ -114,7 +114,7 @@ func (c *client) send(w wire, req protocol.Request) (reply protocol.Reply) {
 }
 
 // hangUp closes a connection to which a lease may be bound, and records that, unless the sidecar closed it first.
-func (c *client) hangUp(w *socketWire, req protocol.Request) {
+func (c *client) hangUp(w *socketTransport, req protocol.Request) {
 	if w.connected() {
 		closing := history.Request{Op: history.OpClose, Key: req.Key, Lease: req.Lease}
 		c.log.Around(&history.Op{Client: c.Name, Via: w.via(), Request: closing}, w.close)

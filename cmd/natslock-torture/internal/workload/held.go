@@ -6,8 +6,8 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// held is a lock that a worker was granted. The worker never looks at the time,
-// so only the token keeps it from harm when it is paused or late.
+// held is a lock that a worker was granted. The worker never checks whether its lease has run out,
+// so only the fencing token protects the counter when the worker is paused or late.
 type held struct {
 	*worker
 	req   protocol.Request
@@ -17,35 +17,35 @@ type held struct {
 func (h *held) use() {
 	switch n := h.rand.IntN(1000); {
 	case n < 10:
-		h.guard(func() {}) // and never unlocks
+		h.underLock(func() {}) // and never unlocks
 	case n < 15:
-		h.guard(h.overstay)
-		h.unlock(h.homeWire())
+		h.underLock(h.overstay)
+		h.unlock(h.homeTransport())
 	case n < 20:
-		h.guard(h.outlastByRenewing)
-		h.unlock(h.homeWire())
+		h.underLock(h.outlastByRenewing)
+		h.unlock(h.homeTransport())
 	case n < 80:
-		h.guard(func() { h.renew(h.anyWire()) })
-		h.unlock(h.homeWire())
+		h.underLock(func() { h.renew(h.anyTransport()) })
+		h.unlock(h.homeTransport())
 	case n < 120:
-		h.guard(h.repeat)
-		h.unlock(h.homeWire())
+		h.underLock(h.repeat)
+		h.unlock(h.homeTransport())
 	case n < 200:
-		h.guard(h.briefly)
-		h.release(h.anyWire(), protocol.Request{Owner: h.req.Owner})
+		h.underLock(h.briefly)
+		h.release(h.anyTransport(), protocol.Request{Owner: h.req.Owner})
 	case n < 260:
-		h.guard(h.briefly)
-		h.release(h.anyWire(), protocol.Request{Lease: h.req.Lease, Token: h.token})
+		h.underLock(h.briefly)
+		h.release(h.anyTransport(), protocol.Request{Lease: h.req.Lease, Token: h.token})
 	default:
-		h.guard(h.briefly)
-		h.unlock(h.homeWire())
+		h.underLock(h.briefly)
+		h.unlock(h.homeTransport())
 	}
 }
 
-// guard adds one to the key's counter if the lock is exclusive, with work between the read and the write.
-func (h *held) guard(work func()) {
+// underLock adds one to the key's counter if the lock is exclusive, with work between the read and the write.
+func (h *held) underLock(work func()) {
 	if h.req.Shared() {
-		h.sleep(0, 40*ms) // long enough for holders to pile up
+		h.sleep(0, 40*ms) // long enough for holders to overlap
 		work()
 		return
 	}
@@ -63,28 +63,28 @@ func (h *held) overstay() { time.Sleep(h.req.TTL.Duration() + 300*ms) }
 func (h *held) outlastByRenewing() {
 	for range 4 {
 		time.Sleep(h.req.TTL.Duration() / 3)
-		h.renew(h.anyWire())
+		h.renew(h.anyTransport())
 	}
 }
 
 func (h *held) repeat() {
 	again := h.req
 	again.Wait, again.MaxAttempts, again.AttemptDelay = 0, 0, nil
-	h.send(h.anyWire(), again)
+	h.send(h.anyTransport(), again)
 }
 
 func (h *held) renewal() protocol.Request {
 	return protocol.Request{Op: protocol.OpRenew, Key: h.req.Key, Lease: h.req.Lease}
 }
 
-func (h *held) renew(w wire) { h.send(w, h.renewal()) }
+func (h *held) renew(w transport) { h.send(w, h.renewal()) }
 
-func (h *held) unlock(w wire) { h.release(w, protocol.Request{Lease: h.req.Lease}) }
+func (h *held) unlock(w transport) { h.release(w, protocol.Request{Lease: h.req.Lease}) }
 
-func (h *held) release(w wire, whose protocol.Request) {
+func (h *held) release(w transport, whose protocol.Request) {
 	whose.Op, whose.Key = protocol.OpUnlock, h.req.Key
 	for i := 0; !definite(h.send(w, whose)) && i < resends; i++ {
-		w = h.anyWire()
+		w = h.anyTransport()
 	}
 }
 
@@ -94,7 +94,7 @@ func (w *worker) contendBound(req protocol.Request) {
 	conn := dialSocket(w.Sockets[w.home])
 	if reply := w.send(conn, req); succeeded(reply) {
 		h := &held{worker: w, req: req, token: reply.Token}
-		h.guard(func() { conn = h.workBound(conn) })
+		h.underLock(func() { conn = h.workBound(conn) })
 		if w.chance(50) {
 			h.unlock(conn)
 		}
@@ -103,7 +103,7 @@ func (w *worker) contendBound(req protocol.Request) {
 }
 
 // workBound returns the connection to which the lock is bound afterwards.
-func (h *held) workBound(conn *socketWire) *socketWire {
+func (h *held) workBound(conn *socketTransport) *socketTransport {
 	if h.chance(4) {
 		select {
 		case <-time.After(h.req.TTL.Duration() + 300*ms):
@@ -117,7 +117,7 @@ func (h *held) workBound(conn *socketWire) *socketWire {
 	return conn
 }
 
-func (h *held) rebind(old *socketWire) *socketWire {
+func (h *held) rebind(old *socketTransport) *socketTransport {
 	req := h.renewal()
 	req.Bind = true
 	conn := dialSocket(h.Sockets[h.rand.IntN(len(h.Sockets))])

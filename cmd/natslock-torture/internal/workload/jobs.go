@@ -10,11 +10,11 @@ import (
 const (
 	ms = time.Millisecond
 
-	// keyLife is how long the workers stay with one key. New keys keep each of porcupine's searches small,
-	// and end the doubt that a request without an answer leaves on a key.
+	// keyLife is how long the workers stay with one key. New keys keep each of porcupine's searches small.
+	// They also keep the checks strict, since an unanswered request makes a key's state uncertain from then on.
 	keyLife = 20 * time.Second
 
-	idleKeys = 20 // each rests so long that its record often goes, and its tokens must still rise
+	idleKeys = 20 // each is unused for so long that its record often expires; its tokens must still rise
 )
 
 // jobs are the workers of each client process.
@@ -75,9 +75,9 @@ func longHold(w *worker) {
 	if h := w.acquire(req); h != nil {
 		for range 1 + w.rand.IntN(5) {
 			w.sleep(0, 3*time.Second)
-			h.renew(w.anyWire())
+			h.renew(w.anyTransport())
 		}
-		h.unlock(w.anyWire())
+		h.unlock(w.anyTransport())
 	}
 	w.sleep(100*ms, 300*ms)
 }
@@ -85,22 +85,22 @@ func longHold(w *worker) {
 func operator(w *worker) {
 	w.sleep(100*ms, 400*ms)
 	if w.chance(40) {
-		w.send(w.homeWire(), protocol.Request{Op: protocol.OpForceUnlock, Key: w.key("forced"), All: true})
+		w.send(w.homeTransport(), protocol.Request{Op: protocol.OpForceUnlock, Key: w.key("forced"), All: true})
 		return
 	}
 	families := []string{"forced", "mutex-a", "shared", "slots", "once"}
 	key := w.key(families[w.rand.IntN(len(families))])
-	if status := w.send(w.homeWire(), protocol.Request{Op: protocol.OpStatus, Key: key}); len(status.Holders) > 0 {
-		w.send(w.anyWire(), protocol.Request{Op: protocol.OpForceUnlock, Key: key, Token: status.Holders[0].Token})
+	if status := w.send(w.homeTransport(), protocol.Request{Op: protocol.OpStatus, Key: key}); len(status.Holders) > 0 {
+		w.send(w.anyTransport(), protocol.Request{Op: protocol.OpForceUnlock, Key: key, Token: status.Holders[0].Token})
 	}
 }
 
-// probe takes a key of its own, always the same way. Nothing but a fault can hold it up, so it shows the recovery.
+// probe takes a key of its own, always through its home endpoint. Only a fault can delay it, so its grants show recovery.
 func probe(w *worker) {
-	req := w.request(w.key(fmt.Sprintf("probe/%s.%d", w.name, w.doubts)))
+	req := w.request(w.key(fmt.Sprintf("probe/%s.%d", w.name, w.probeFailures)))
 	unlock := protocol.Request{Op: protocol.OpUnlock, Key: req.Key, Lease: req.Lease}
-	if !succeeded(w.send(w.homeWire(), req)) || !succeeded(w.send(w.homeWire(), unlock)) {
-		w.doubts++
+	if !succeeded(w.send(w.homeTransport(), req)) || !succeeded(w.send(w.homeTransport(), unlock)) {
+		w.probeFailures++
 	}
 	w.sleep(100*ms, 300*ms)
 }

@@ -12,12 +12,12 @@ import (
 func (w *worker) contendAsRetriedCaller(req protocol.Request) {
 	var attempts sync.WaitGroup
 	var older, retry protocol.Reply
-	olderWire, retryWire, retryAnswered := w.homeWire(), w.anyWire(), make(chan struct{})
-	attempts.Go(func() { older = w.send(olderWire, req) })
+	olderTransport, retryTransport, retryAnswered := w.homeTransport(), w.anyTransport(), make(chan struct{})
+	attempts.Go(func() { older = w.send(olderTransport, req) })
 	w.sleep(0, 20*ms)
 	attempts.Go(func() {
 		defer close(retryAnswered)
-		retry = w.send(retryWire, req)
+		retry = w.send(retryTransport, req)
 	})
 
 	// The cancel either races with the grant, or comes when the retry has been told of it.
@@ -26,7 +26,7 @@ func (w *worker) contendAsRetriedCaller(req protocol.Request) {
 	} else {
 		<-retryAnswered
 	}
-	w.send(olderWire, protocol.Request{Op: protocol.OpCancel, Key: req.Key, Lease: req.Lease})
+	w.send(olderTransport, protocol.Request{Op: protocol.OpCancel, Key: req.Key, Lease: req.Lease})
 	attempts.Wait()
 
 	if succeeded(retry) {

@@ -10,18 +10,18 @@ import (
 )
 
 const (
-	longestThought = 120 * ms // between two locks; it leaves the machine some breath
-	resends        = 2        // of a request whose outcome is unknown
+	maxThinkTime = 120 * ms // between two locks, so that the workers do not saturate the processors
+	resends      = 2        // of a request whose outcome is unknown
 )
 
-// worker makes one request at a time, mostly through its home way in.
+// worker makes one request at a time, mostly through its home endpoint.
 type worker struct {
 	*client
-	name   string
-	home   int
-	rand   *rand.Rand
-	leases int
-	doubts int // how often a probe had to leave its key
+	name          string
+	home          int
+	rand          *rand.Rand
+	leases        int
+	probeFailures int // a probe moves to a new key after each failure, as the old one may still be held
 }
 
 func (w *worker) work(job func(*worker)) {
@@ -38,8 +38,8 @@ func (w *worker) between(least, most time.Duration) time.Duration {
 
 func (w *worker) sleep(least, most time.Duration) { time.Sleep(w.between(least, most)) }
 
-func (w *worker) homeWire() wire { return w.wire(w.home) }
-func (w *worker) anyWire() wire  { return w.wire(w.rand.IntN(w.ways())) }
+func (w *worker) homeTransport() transport { return w.transportTo(w.home) }
+func (w *worker) anyTransport() transport  { return w.transportTo(w.rand.IntN(w.endpointCount())) }
 
 // request returns a single attempt at an exclusive lock, under a new lease and owner.
 func (w *worker) request(key string) protocol.Request {
@@ -50,9 +50,9 @@ func (w *worker) request(key string) protocol.Request {
 	}
 }
 
-// contend asks for a lock in one of the ways that there are, and uses it if it gets it.
+// contend asks for a lock with random options, and uses the lock if it is granted.
 func (w *worker) contend(req protocol.Request) {
-	defer w.sleep(0, longestThought)
+	defer w.sleep(0, maxThinkTime)
 	w.choosePatience(&req)
 	if w.chance(10) {
 		req.MaxDuration = req.TTL + protocol.MillisOf(w.between(0, 300*ms))
@@ -61,7 +61,7 @@ func (w *worker) contend(req protocol.Request) {
 	case w.home < len(w.Sockets) && w.chance(15):
 		w.contendBound(req)
 	case req.Wait > 0 && w.chance(3):
-		w.changeMind(req)
+		w.unlockWhileWaiting(req)
 	case req.Wait > 0 && w.chance(8):
 		w.contendAsRetriedCaller(req)
 	default:
@@ -84,29 +84,29 @@ func (w *worker) choosePatience(req *protocol.Request) {
 
 // acquire does as the protocol asks when the outcome is unknown: it sends the same lease again, or unlocks it.
 func (w *worker) acquire(req protocol.Request) *held {
-	reply := w.send(w.homeWire(), req)
+	reply := w.send(w.homeTransport(), req)
 	for i := 0; i < resends && !definite(reply) && w.chance(60); i++ {
-		reply = w.send(w.anyWire(), req)
+		reply = w.send(w.anyTransport(), req)
 	}
 	h := &held{worker: w, req: req, token: reply.Token}
 	if succeeded(reply) {
 		return h
 	}
 	if !definite(reply) && w.chance(70) {
-		h.unlock(w.anyWire())
+		h.unlock(w.anyTransport())
 	}
 	return nil
 }
 
-// changeMind unlocks a lease while it waits, which races with its grant.
-func (w *worker) changeMind(req protocol.Request) {
+// unlockWhileWaiting unlocks a lease while it waits, which races with its grant.
+func (w *worker) unlockWhileWaiting(req protocol.Request) {
 	h := &held{worker: w, req: req}
 	var waiting sync.WaitGroup
 	var reply protocol.Reply
-	home := w.homeWire()
+	home := w.homeTransport()
 	waiting.Go(func() { reply = w.send(home, req) })
 	w.sleep(0, 30*ms)
-	h.unlock(w.anyWire())
+	h.unlock(w.anyTransport())
 	if waiting.Wait(); succeeded(reply) {
 		h.unlock(home)
 	}

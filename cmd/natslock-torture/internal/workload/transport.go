@@ -16,21 +16,21 @@ import (
 
 const eventBacklog = 16 // more than the attempts of any request
 
-// wire carries requests to a sidecar. It sends each exactly once, as the history says;
-// the Go client would retry and renew unseen.
-type wire interface {
+// transport carries requests to a sidecar. The Go client is not used, because it retries and renews
+// by itself, and the history must list every request that was sent.
+type transport interface {
 	via() string
 	connected() bool
 	// exchange returns the answer, or the zero Reply if none came in time.
 	exchange(req protocol.Request, deadline time.Time, onWaiting func()) protocol.Reply
 }
 
-type natsWire struct{ nc *nats.Conn }
+type natsTransport struct{ nc *nats.Conn }
 
-func (w natsWire) via() string     { return history.AnySidecar }
-func (w natsWire) connected() bool { return w.nc.IsConnected() }
+func (w natsTransport) via() string     { return history.AnySidecar }
+func (w natsTransport) connected() bool { return w.nc.IsConnected() }
 
-func (w natsWire) exchange(req protocol.Request, deadline time.Time, onWaiting func()) protocol.Reply {
+func (w natsTransport) exchange(req protocol.Request, deadline time.Time, onWaiting func()) protocol.Reply {
 	sub, err := w.nc.SubscribeSync(w.nc.NewInbox())
 	if err != nil {
 		return protocol.Reply{}
@@ -64,8 +64,8 @@ func awaitAnswer(onWaiting func(), next func() (protocol.Reply, bool)) protocol.
 	}
 }
 
-// socketWire is one connection, on which many requests may be open.
-type socketWire struct {
+// socketTransport is one connection, on which many requests may be open.
+type socketTransport struct {
 	sidecar string
 	conn    net.Conn
 	ended   chan struct{}
@@ -75,9 +75,9 @@ type socketWire struct {
 	open   map[string]chan protocol.Reply
 }
 
-// dialSocket returns a wire that is not connected if the sidecar is not there.
-func dialSocket(s Socket) *socketWire {
-	w := &socketWire{sidecar: s.Sidecar, ended: make(chan struct{}), open: map[string]chan protocol.Reply{}}
+// dialSocket returns a transport that is not connected if the sidecar is not there.
+func dialSocket(s Socket) *socketTransport {
+	w := &socketTransport{sidecar: s.Sidecar, ended: make(chan struct{}), open: map[string]chan protocol.Reply{}}
 	conn, err := net.Dial("unix", s.Path)
 	if err != nil {
 		close(w.ended)
@@ -88,9 +88,9 @@ func dialSocket(s Socket) *socketWire {
 	return w
 }
 
-func (w *socketWire) via() string { return w.sidecar }
+func (w *socketTransport) via() string { return w.sidecar }
 
-func (w *socketWire) connected() bool {
+func (w *socketTransport) connected() bool {
 	select {
 	case <-w.ended:
 		return false
@@ -99,13 +99,13 @@ func (w *socketWire) connected() bool {
 	}
 }
 
-func (w *socketWire) close() {
+func (w *socketTransport) close() {
 	if w.conn != nil {
 		w.conn.Close()
 	}
 }
 
-func (w *socketWire) read() {
+func (w *socketTransport) read() {
 	defer close(w.ended)
 	defer w.conn.Close()
 	for decoder := json.NewDecoder(w.conn); ; {
@@ -122,7 +122,7 @@ func (w *socketWire) read() {
 	}
 }
 
-func (w *socketWire) register() (id string, replies chan protocol.Reply) {
+func (w *socketTransport) register() (id string, replies chan protocol.Reply) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	w.lastID++
@@ -131,13 +131,13 @@ func (w *socketWire) register() (id string, replies chan protocol.Reply) {
 	return id, replies
 }
 
-func (w *socketWire) forget(id string) {
+func (w *socketTransport) forget(id string) {
 	w.mu.Lock()
 	defer w.mu.Unlock()
 	delete(w.open, id)
 }
 
-func (w *socketWire) exchange(req protocol.Request, deadline time.Time, onWaiting func()) protocol.Reply {
+func (w *socketTransport) exchange(req protocol.Request, deadline time.Time, onWaiting func()) protocol.Reply {
 	id, replies := w.register()
 	defer w.forget(id)
 	req.ID = json.RawMessage(id)

@@ -13,11 +13,11 @@ import (
 )
 
 const (
-	orderWindow   = 50 * time.Millisecond  // promised
-	handOverTime  = 250 * time.Millisecond // promised, also for the unlock after a close
-	longestJudged = time.Second            // of the hand-overs that slow round trips would excuse
+	orderWindow  = 50 * time.Millisecond  // promised
+	handOffTime  = 250 * time.Millisecond // promised, also for the unlock after a close
+	maxAllowance = time.Second            // if slow round trips would allow more time than this, the case is skipped
 
-	// roundTrips is how many the promised times may grow by: a hint, a read, a refused write and another.
+	// The promised times may grow by this many round trips to the store: a hint, a read, a refused write and its retry.
 	roundTrips = 4
 )
 
@@ -31,21 +31,21 @@ func checkOrder(k *key, c *conditions, f *Finding) {
 		later = later[:sort.Search(len(later), func(j int) bool { return later[j].terms().Call > asked.Return })]
 		for _, rival := range later {
 			for _, g := range rival.grants {
-				checkPlaces(waiter, g, c, f)
+				checkNotOvertaken(waiter, g, c, f)
 			}
 		}
 	}
 }
 
-func checkPlaces(waiter *lease, rival *grant, c *conditions, f *Finding) {
+func checkNotOvertaken(waiter *lease, rival *grant, c *conditions, f *Finding) {
 	asked := waiter.terms()
-	roundTrip, calm := c.calm(asked.Call, rival.seen())
-	if !calm || !conflict(asked, rival.terms()) || rival.asked() < asked.Queued+orderWindow+roundTrips*roundTrip {
+	roundTrip, healthy := c.healthy(asked.Call, rival.seen())
+	if !healthy || !conflict(asked, rival.terms()) || rival.asked() < asked.Queued+orderWindow+roundTrips*roundTrip {
 		return
 	}
 	f.Cases++
 	if asked.Granted() && rival.token < asked.Answer.Token || asked.Refused() && rival.seen()+roundTrip < waiter.leftQueueAfter() {
-		f.blame(rival.first, []*lease{waiter, rival.lease}, "token %d passed a request that was queued %v before it",
+		f.addViolation(rival.first, []*lease{waiter, rival.lease}, "token %d passed a request that was queued %v before it",
 			rival.token, rival.asked()-asked.Queued)
 	}
 }
@@ -59,18 +59,18 @@ func (l *lease) leftQueueAfter() history.Time {
 	return end
 }
 
-func checkHandOver(k *key, c *conditions, f *Finding) {
+func checkHandOff(k *key, c *conditions, f *Finding) {
 	for i := 1; i < len(k.grants); i++ {
 		before, next := k.grants[i-1], k.grants[i]
 		free := before.freeBy()
 		if !next.queuedBehind(before) || next.terms().Queued > free {
 			continue
 		}
-		roundTrip, calm := c.calm(min(before.asked(), next.asked()), free+longestJudged)
-		if allowed := handOverTime + roundTrips*roundTrip; calm && allowed <= longestJudged {
+		roundTrip, healthy := c.healthy(min(before.asked(), next.asked()), free+maxAllowance)
+		if allowed := handOffTime + roundTrips*roundTrip; healthy && allowed <= maxAllowance {
 			f.Cases++
 			if next.seen() > free+allowed {
-				f.blame(next.first, []*lease{before.lease, next.lease}, "the key was free for %v before its waiter had it", next.seen()-free)
+				f.addViolation(next.first, []*lease{before.lease, next.lease}, "the key was free for %v before its waiter had it", next.seen()-free)
 			}
 		}
 	}
@@ -91,7 +91,7 @@ func (g *grant) freeBy() history.Time {
 		case op.Succeeded():
 			end = min(end, op.Return)
 		case op.Op == history.OpClose:
-			end = min(end, op.Return+handOverTime)
+			end = min(end, op.Return+handOffTime)
 		}
 	}
 	return max(end, g.seen()+g.terms().MinHold)
@@ -110,7 +110,7 @@ func (g *grant) expiredBy() history.Time {
 	return end
 }
 
-// checkCancel demands that a sidecar promptly answers its own waiters of a lease that it was asked to cancel.
+// checkCancel requires that a sidecar promptly answers its own waiters of a lease that it was asked to cancel.
 // It leaves out the waiters on other sidecars, which may miss the cancel on a busy key.
 func checkCancel(k *key, c *conditions, f *Finding) {
 	for _, l := range k.leases {
@@ -128,11 +128,11 @@ func checkCancel(k *key, c *conditions, f *Finding) {
 }
 
 func checkCancelled(wait, cancel *history.Op, c *conditions, f *Finding) {
-	roundTrip, calm := c.calm(wait.Call, cancel.Return+longestJudged)
-	if allowed := handOverTime + roundTrips*roundTrip; calm && allowed <= longestJudged {
+	roundTrip, healthy := c.healthy(wait.Call, cancel.Return+maxAllowance)
+	if allowed := handOffTime + roundTrips*roundTrip; healthy && allowed <= maxAllowance {
 		f.Cases++
 		if wait.Return > cancel.Return+allowed {
-			f.blame(wait, nil, "it still waited %v after the cancel that was answered at %s", allowed, history.Stamp(cancel.Return))
+			f.addViolation(wait, nil, "it still waited %v after the cancel that was answered at %s", allowed, history.FormatTime(cancel.Return))
 		}
 	}
 }
@@ -142,10 +142,10 @@ func checkFreeKeys(k *key, c *conditions, f *Finding) {
 	for i, l := range k.leases {
 		asked := l.terms()
 		alone := takenUntil < asked.Call && (i+1 == len(k.leases) || asked.Return < k.leases[i+1].terms().Call)
-		if _, calm := c.calm(asked.Call, asked.Return); alone && calm && !asked.Unknown() {
+		if _, healthy := c.healthy(asked.Call, asked.Return); alone && healthy && !asked.Unknown() {
 			f.Cases++
 			if asked.Refused() && asked.Answer.Reason != "" && l.leftQueueAfter() == asked.Call+asked.Patience {
-				f.blame(asked, k.leases[max(0, i-1):i], "a free key was reported as %s", asked.Answer.Reason)
+				f.addViolation(asked, k.leases[max(0, i-1):i], "a free key was reported as %s", asked.Answer.Reason)
 			}
 		}
 		takenUntil = max(takenUntil, l.goneBy())
@@ -166,17 +166,17 @@ func (l *lease) goneBy() history.Time {
 	return history.Never
 }
 
-// checkBound demands that a sidecar keeps a bound lock alive beyond its first lease.
+// checkBound requires that a sidecar keeps a bound lock alive beyond its first lease.
 func checkBound(k *key, c *conditions, f *Finding) {
 	k.eachUse(func(op *history.Op, g *grant) {
 		terms := g.terms()
 		if !terms.Bind || op.Unknown() || op.Call < g.first.ValidUntil() || !g.untouchedThrough(op) {
 			return
 		}
-		if roundTrip, calm := c.calm(g.asked(), op.Return); calm && roundTrips*roundTrip < terms.TTL/2 {
+		if roundTrip, healthy := c.healthy(g.asked(), op.Return); healthy && roundTrips*roundTrip < terms.TTL/2 {
 			f.Cases++
 			if op.Refused() {
-				f.blame(op, []*lease{g.lease}, "token %d ended while its connection was open", g.token)
+				f.addViolation(op, []*lease{g.lease}, "token %d ended while its connection was open", g.token)
 			}
 		}
 	})
