@@ -86,20 +86,20 @@ func (o *options) runRace(ctx context.Context, out, progress io.Writer) error {
 		return nil
 	}
 	o.race.Start, o.race.Progress = o.programs.Start, progress
-	heats, err := o.race.Run(ctx)
-	report.WriteRace(out, heats)
+	cases, err := o.race.Run(ctx)
+	report.WriteRace(out, cases)
 	if err != nil || o.chart == "" {
 		return err
 	}
-	return saveChart(o.chart, heats)
+	return saveChart(o.chart, cases)
 }
 
-func saveChart(path string, heats []*race.Heat) error {
+func saveChart(path string, cases []*race.Case) error {
 	file, err := os.Create(path)
 	if err != nil {
 		return err
 	}
-	return errors.Join(report.WriteChart(file, heats), file.Close())
+	return errors.Join(report.WriteChart(file, cases), file.Close())
 }
 
 func (o *options) runScale(ctx context.Context, out, progress io.Writer) (err error) {

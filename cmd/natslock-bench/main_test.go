@@ -2,6 +2,7 @@ package main
 
 import (
 	"os"
+	"path/filepath"
 	"strings"
 	"testing"
 )
@@ -14,16 +15,18 @@ func run(t *testing.T, args ...string) (code int, stdout, stderr string) {
 
 func TestWrongUsageIsNamed(t *testing.T) {
 	for args, want := range map[string]string{
-		"--systems zookeeper":       `--systems has no "zookeeper"; choose from natslock, natslock-nats, etcd, redis`,
-		"--nodes 2":                 "choose from 1, 3",
-		"--parts=":                  "choose from race, waiters, locks",
-		"--nodes 1 --loads spread":  "needs --nodes 3",
-		"--turn 5":                  "missing unit",
-		"--rounds 0":                "above zero",
-		"--locks 5":                 "--locks 100 or more",
-		"--parts locks --chart x":   "needs the part race",
-		"--chart nowhere/chart.svg": "no such file",
-		"hot":                       `"hot" is not a flag`,
+		"--systems zookeeper":             `--systems has no "zookeeper"; choose from natslock, natslock-nats, etcd, redis`,
+		"--nodes 2":                       "choose from 1, 3",
+		"--parts=":                        "choose from race, waiters, locks",
+		"--nodes 1 --loads spread":        "needs --nodes 3",
+		"--turn 5":                        "missing unit",
+		"--rounds 0":                      "above zero",
+		"--locks 5":                       "--locks 100 or more",
+		"--parts locks --chart x":         "needs the part race",
+		"--chart nowhere/chart.svg":       "no such file",
+		"--other-build nowhere/natslock":  "needs a natslock program",
+		"--other-build sh --systems etcd": "natslock or natslock-nats in --systems",
+		"hot":                             `"hot" is not a flag`,
 	} {
 		if code, _, stderr := run(t, strings.Fields(args)...); code != exitUsage || !strings.Contains(stderr, want) {
 			t.Errorf("%s: exit %d with %q, want %d with %q", args, code, stderr, exitUsage, want)
@@ -40,6 +43,24 @@ func TestAMissingPeerIsNamedAndNothingIsLeft(t *testing.T) {
 	}
 	if left, _ := os.ReadDir(dir); len(left) > 0 {
 		t.Errorf("it left %v", left)
+	}
+}
+
+func TestTheOtherBuildIsTheOneThatRuns(t *testing.T) {
+	dir := t.TempDir()
+	other, starts := filepath.Join(dir, "other"), filepath.Join(dir, "starts")
+	// The benchmark builds natslock into a directory of its own under --dir.
+	script := "#!/bin/sh\necho $1 >> " + starts + "\nexec " + dir + "/natslock-bench-*/natslock \"$@\"\n"
+	if err := os.WriteFile(other, []byte(script), 0o700); err != nil {
+		t.Fatal(err)
+	}
+	code, stdout, stderr := run(t, "--parts", "race", "--systems", "natslock,natslock-nats", "--nodes", "1", "--loads", "single",
+		"--rounds", "1", "--turn", "300ms", "--dir", dir, "--other-build", other)
+	if code != 0 || !strings.Contains(stdout, "other build, socket") || !strings.Contains(stdout, "other build, NATS") || strings.Count(stdout, " of 1 rounds") != 2 {
+		t.Errorf("exit %d with\n%s%s", code, stdout, stderr)
+	}
+	if got, _ := os.ReadFile(starts); string(got) != "--version\nserve\nserve\n" {
+		t.Errorf("the other build was started with %q", got)
 	}
 }
 

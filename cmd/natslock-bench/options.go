@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"os/exec"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -47,7 +48,7 @@ func parseOptions(args []string, stdout io.Writer) (o options, err error) {
 	flags.Usage = func() { fmt.Fprintf(stdout, help, flags.FlagUsages()) }
 	choices := []func() error{
 		choice(flags, "parts", "what to run", &o.parts, []part{partRace, partWaiters, partLocks}, nameOf),
-		choice(flags, "systems", "who races", &o.race.Systems, system.Names(), nameOf),
+		choice(flags, "systems", "the systems to compare", &o.race.Systems, system.Names(), nameOf),
 		choice(flags, "nodes", "the sizes of cluster", &o.race.Nodes, []int{1, 3}, nameOf),
 		choice(flags, "loads", "the loads of the race", &o.race.Loads, race.Loads(), func(l race.Load) string { return l.Name }),
 	}
@@ -57,6 +58,11 @@ func parseOptions(args []string, stdout io.Writer) (o options, err error) {
 	}
 	for _, choose := range choices {
 		if err := choose(); err != nil {
+			return o, err
+		}
+	}
+	if flags.Changed("other-build") {
+		if err := o.addOtherBuild(); err != nil {
 			return o, err
 		}
 	}
@@ -71,8 +77,21 @@ func (o *options) define(flags *pflag.FlagSet) {
 	flags.StringVar(&o.chart, "chart", "", "draw the race into this SVG `file`")
 	flags.StringVar(&o.programs.Dir, "dir", os.TempDir(), "where the stores go: a `directory` on a real disk, or fsync costs nothing")
 	flags.StringVar(&o.programs.Natslock, "natslock", "", "the natslock `program` (default: built from this checkout)")
+	flags.StringVar(&o.programs.OtherBuild, "other-build", "", "a second natslock `program`, which takes turns with the first in the race")
 	flags.StringVar(&o.programs.Etcd, "etcd", "", "the etcd `program` (default: built at the version in go.mod)")
 	flags.StringVar(&o.programs.Redis, "redis", "", "the redis-server `program` (default: found on PATH)")
+}
+
+func (o *options) addOtherBuild() error {
+	if _, err := exec.LookPath(o.programs.OtherBuild); err != nil {
+		return fmt.Errorf("--other-build needs a natslock program: %w", err)
+	}
+	systems := system.WithOtherBuild(o.race.Systems)
+	if !o.runs(partRace) || len(systems) == len(o.race.Systems) {
+		return errors.New("--other-build needs the part race, and natslock or natslock-nats in --systems")
+	}
+	o.race.Systems = systems
+	return nil
 }
 
 func nameOf[T part | system.Name | int](value T) string { return fmt.Sprint(value) }
@@ -106,7 +125,7 @@ func (o *options) check(rest []string) error {
 		return errors.New("--rounds and --turn must be above zero")
 	case o.waiters < fewestWaiters || o.locks < fewestLocks:
 		return fmt.Errorf("--waiters must be %d or more, and --locks %d or more", fewestWaiters, fewestLocks)
-	case o.runs(partRace) && len(o.race.Heats()) == 0:
+	case o.runs(partRace) && len(o.race.Cases()) == 0:
 		return errors.New("the load spread needs --nodes 3")
 	case o.chart != "" && !o.runs(partRace):
 		return errors.New("--chart needs the part race")

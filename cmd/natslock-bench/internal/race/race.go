@@ -22,8 +22,8 @@ type Plan struct {
 	Progress io.Writer
 }
 
-// Heat is one load on one number of nodes.
-type Heat struct {
+// Case is one load on one number of nodes.
+type Case struct {
 	Load    Load
 	Nodes   int
 	Systems []system.Name // in the order of the plan
@@ -31,57 +31,57 @@ type Heat struct {
 }
 
 // Result returns how a system did, if it ran.
-func (h *Heat) Result(name system.Name) (result Result, ran bool) {
-	if len(h.Samples[name]) == 0 {
+func (c *Case) Result(name system.Name) (result Result, ran bool) {
+	if len(c.Samples[name]) == 0 {
 		return Result{}, false
 	}
-	return sumUp(h.Samples[name]), true
+	return sumUp(c.Samples[name]), true
 }
 
-// Heats returns what would run.
-func (p Plan) Heats() (heats []*Heat) {
+// Cases returns what would run.
+func (p Plan) Cases() (cases []*Case) {
 	for _, nodes := range p.Nodes {
 		for _, load := range p.Loads {
 			if load.Targets[nodes] > 0 {
-				heats = append(heats, &Heat{Load: load, Nodes: nodes, Systems: p.Systems, Samples: map[system.Name][]Sample{}})
+				cases = append(cases, &Case{Load: load, Nodes: nodes, Systems: p.Systems, Samples: map[system.Name][]Sample{}})
 			}
 		}
 	}
-	return heats
+	return cases
 }
 
-// Run gives each system a turn in each round, so that a change in the machine's speed falls on all of them.
+// Run gives each system a turn in each round, so that a change in the machine's speed affects all of them alike.
 // Only one cluster runs at a time, and each is new. After an error it returns what was measured before.
-func (p Plan) Run(ctx context.Context) ([]*Heat, error) {
-	heats := p.Heats()
+func (p Plan) Run(ctx context.Context) ([]*Case, error) {
+	cases := p.Cases()
 	for round := range p.Rounds {
 		for _, nodes := range p.Nodes {
-			due := slices.DeleteFunc(slices.Clone(heats), func(h *Heat) bool { return h.Nodes != nodes })
+			due := slices.DeleteFunc(slices.Clone(cases), func(c *Case) bool { return c.Nodes != nodes })
 			for i := 0; i < len(p.Systems) && len(due) > 0; i++ {
 				name := p.Systems[(round+i)%len(p.Systems)]
 				if err := p.takeTurn(ctx, round, name, due); err != nil {
-					return heats, fmt.Errorf("%s on %s: %w", name, CountNodes(nodes), err)
+					return cases, fmt.Errorf("%s on %s: %w", name, CountNodes(nodes), err)
 				}
 			}
 		}
 	}
-	return heats, nil
+	return cases, nil
 }
 
-func (p Plan) takeTurn(ctx context.Context, round int, name system.Name, heats []*Heat) error {
-	cluster, err := p.Start(ctx, name, heats[0].Nodes)
+func (p Plan) takeTurn(ctx context.Context, round int, name system.Name, cases []*Case) error {
+	cluster, err := p.Start(ctx, name, cases[0].Nodes)
 	if err != nil {
 		return err
 	}
 	defer cluster.Close()
-	for _, h := range heats {
-		sample, err := measure(ctx, cluster, h.Nodes, h.Load, p.Turn)
+	for _, c := range cases {
+		sample, err := measure(ctx, cluster, c.Nodes, c.Load, p.Turn)
 		if err != nil {
-			return fmt.Errorf("%s: %w", h.Load.Title, err)
+			return fmt.Errorf("%s: %w", c.Load.Title, err)
 		}
-		h.Samples[name] = append(h.Samples[name], sample)
+		c.Samples[name] = append(c.Samples[name], sample)
 		fmt.Fprintf(p.Progress, "round %d of %d  %-7s  %-13s  %-6s %6.0f cycles/s\n",
-			round+1, p.Rounds, CountNodes(h.Nodes), name, h.Load.Name, sample.Rate)
+			round+1, p.Rounds, CountNodes(c.Nodes), name, c.Load.Name, sample.Rate)
 	}
 	return nil
 }

@@ -86,11 +86,11 @@ func TestSystemsTakeTurnsAndAFailureKeepsTheRest(t *testing.T) {
 				return cluster, nil
 			},
 		}
-		heats, err := plan.Run(t.Context())
+		cases, err := plan.Run(t.Context())
 		if want := []system.Name{"a", "b", "b", "a", "a"}; !slices.Equal(started, want) || !errors.Is(err, broken) {
 			t.Errorf("started %v and got %v, want %v and %v", started, err, want, broken)
 		}
-		if got := len(heats[0].Samples["a"]); got != 2 {
+		if got := len(cases[0].Samples["a"]); got != 2 {
 			t.Errorf("kept %d turns, want 2", got)
 		}
 	})

@@ -16,23 +16,23 @@ type Sample struct {
 	Rate              float64 // cycles a second
 	P50, P99, Longest time.Duration
 	Fairness          float64       // Jain's index of the clients' cycles: 1 if all had as many, 1/n if one had all
-	Writes            float64       // a cycle
-	CPU               time.Duration // of the servers, a cycle
+	Writes            float64       // per cycle
+	CPU               time.Duration // of the servers, per cycle
 	Memory            uint64        // of the servers, at the end
 }
 
-type meters struct {
+type counters struct {
 	system.Usage
 	writes uint64
 }
 
-func readMeters(ctx context.Context, cluster system.Cluster) (meters, error) {
+func readCounters(ctx context.Context, cluster system.Cluster) (counters, error) {
 	usage, usageErr := cluster.Usage()
 	writes, writesErr := cluster.Writes(ctx)
-	return meters{usage, writes}, errors.Join(usageErr, writesErr)
+	return counters{usage, writes}, errors.Join(usageErr, writesErr)
 }
 
-func (t *turn) sample(before, after meters) (Sample, error) {
+func (t *turn) sample(before, after counters) (Sample, error) {
 	var cycles, measured int
 	var shares []int
 	var waits []time.Duration
@@ -54,7 +54,7 @@ func (t *turn) sample(before, after meters) (Sample, error) {
 	}, nil
 }
 
-// quantile goes by the nearest rank.
+// quantile uses the nearest-rank method.
 func quantile[T cmp.Ordered](sorted []T, q float64) T {
 	return sorted[int(math.Ceil(q*float64(len(sorted))))-1]
 }

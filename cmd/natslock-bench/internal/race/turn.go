@@ -15,18 +15,18 @@ import (
 )
 
 const (
-	warmUpShare = 5                // a warm-up takes this fraction of the measured time
+	warmUpShare = 5                // the warm-up is the measured time divided by this
 	drainLimit  = 30 * time.Second // for the cycles that are open when the time is over
 )
 
 // ErrOverlap means that a system let two clients hold one key.
 var ErrOverlap = errors.New("two clients held one key at once")
 
-// Guard checks exclusion. The zero value is ready for use.
-type Guard struct{ held sync.Map }
+// ExclusionCheck checks exclusion. The zero value is ready for use.
+type ExclusionCheck struct{ held sync.Map }
 
-// Pass is the work under a lock. It yields inside, so that a second holder gets its chance to show.
-func (g *Guard) Pass(key string) error {
+// Hold is the work under a lock. It yields the processor, so that a second holder has time to be noticed.
+func (g *ExclusionCheck) Hold(key string) error {
 	if _, taken := g.held.LoadOrStore(key, true); taken {
 		return fmt.Errorf("%w: %s", ErrOverlap, key)
 	}
@@ -39,15 +39,15 @@ func (g *Guard) Pass(key string) error {
 type turn struct {
 	load        Load
 	from, until time.Time // what is measured
-	guard       Guard
-	clients     []*driver
+	exclusion   ExclusionCheck
+	clients     []*loadClient
 }
 
-type driver struct {
+type loadClient struct {
 	system.Client
 	cycles   int             // in all
 	measured int             // those that ended in the measured time
-	waits    []time.Duration // also of the cycles that ended later, or a client that starves would not show
+	waits    []time.Duration // includes cycles that ended after it, so that a starved client is seen
 }
 
 func measure(ctx context.Context, cluster system.Cluster, nodes int, load Load, length time.Duration) (Sample, error) {
@@ -56,14 +56,14 @@ func measure(ctx context.Context, cluster system.Cluster, nodes int, load Load, 
 	if err := t.connect(ctx, cluster, nodes); err != nil {
 		return Sample{}, err
 	}
-	before, err := readMeters(ctx, cluster)
+	before, err := readCounters(ctx, cluster)
 	if err != nil {
 		return Sample{}, err
 	}
 	if err := t.run(ctx, length); err != nil {
 		return Sample{}, err
 	}
-	after, err := readMeters(ctx, cluster)
+	after, err := readCounters(ctx, cluster)
 	if err != nil {
 		return Sample{}, err
 	}
@@ -76,7 +76,7 @@ func (t *turn) connect(ctx context.Context, cluster system.Cluster, nodes int) e
 		if err != nil {
 			return err
 		}
-		t.clients = append(t.clients, &driver{Client: c})
+		t.clients = append(t.clients, &loadClient{Client: c})
 	}
 	return nil
 }
@@ -104,14 +104,14 @@ func (t *turn) run(ctx context.Context, length time.Duration) error {
 	return running.Wait()
 }
 
-func (t *turn) cycle(ctx context.Context, c *driver, key string) error {
+func (t *turn) cycle(ctx context.Context, c *loadClient, key string) error {
 	asked := time.Now()
 	unlock, err := c.Lock(ctx, key)
 	if err != nil {
 		return fmt.Errorf("lock: %w", err)
 	}
 	wait := time.Since(asked)
-	if err := errors.Join(t.guard.Pass(key), unlock(ctx)); err != nil {
+	if err := errors.Join(t.exclusion.Hold(key), unlock(ctx)); err != nil {
 		return err
 	}
 	c.cycles++

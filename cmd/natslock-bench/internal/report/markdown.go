@@ -16,6 +16,7 @@ import (
 
 var labels = map[system.Name]string{
 	system.NatslockSocket: "natslock, socket", system.NatslockNATS: "natslock, NATS", system.Etcd: "etcd", system.Redis: "Redis (redsync)",
+	system.OtherSocket: "other build, socket", system.OtherNATS: "other build, NATS",
 }
 
 // table has a heading as its first row.
@@ -32,23 +33,25 @@ func (t table) write(out io.Writer) {
 	}
 }
 
-// WriteRace writes a table of all figures, and one of the ratios to etcd.
-func WriteRace(out io.Writer, heats []*race.Heat) {
+// WriteRace writes a table of all figures, one of the ratios to etcd, and one of the ratios to the other build.
+func WriteRace(out io.Writer, cases []*race.Case) {
 	figures := table{{"load", "system", "cycles/s", "range", "p50 wait", "p99 wait", "longest wait", "fairness", "writes a cycle", "CPU a cycle", "memory"}}
 	ratios := table{{"load", "natslock on its socket ÷ etcd", "target", "met"}}
-	for _, h := range heats {
-		figures, ratios = append(figures, figureRows(h)...), append(ratios, ratioRows(h)...)
+	builds := table{{"load", "system", "rate ÷ other build", "slower in", "CPU a cycle ÷ other build"}}
+	for _, c := range cases {
+		figures, ratios, builds = append(figures, figureRows(c)...), append(ratios, ratioRows(c)...), append(builds, buildRows(c)...)
 	}
 	figures.write(out)
 	ratios.write(out)
+	builds.write(out)
 }
 
-func title(h *race.Heat) string { return race.CountNodes(h.Nodes) + ": " + h.Load.Title }
+func title(c *race.Case) string { return race.CountNodes(c.Nodes) + ": " + c.Load.Title }
 
-func figureRows(h *race.Heat) (rows table) {
-	load := title(h)
-	for _, name := range h.Systems {
-		if r, ran := h.Result(name); ran {
+func figureRows(c *race.Case) (rows table) {
+	load := title(c)
+	for _, name := range c.Systems {
+		if r, ran := c.Result(name); ran {
 			rows = append(rows, []string{
 				load, labels[name], number(r.Rate), number(r.Slowest) + "–" + number(r.Fastest),
 				millis(r.P50), millis(r.P99), millis(r.Longest), fmt.Sprintf("%.2f", r.Fairness), fmt.Sprintf("%.2f", r.Writes),
@@ -60,14 +63,34 @@ func figureRows(h *race.Heat) (rows table) {
 	return rows
 }
 
-func ratioRows(h *race.Heat) table {
-	ours, weRan := h.Result(system.NatslockSocket)
-	theirs, theyRan := h.Result(system.Etcd)
+func ratioRows(c *race.Case) table {
+	ours, weRan := c.Result(system.NatslockSocket)
+	theirs, theyRan := c.Result(system.Etcd)
 	if !weRan || !theyRan {
 		return nil
 	}
-	ratio, target := ours.Rate/theirs.Rate, h.Load.Targets[h.Nodes]
-	return table{{title(h), fmt.Sprintf("%.2f×", ratio), fmt.Sprintf("%.1f×", target), verdict(ratio >= target)}}
+	ratio, target := ours.Rate/theirs.Rate, c.Load.Targets[c.Nodes]
+	return table{{title(c), fmt.Sprintf("%.2f×", ratio), fmt.Sprintf("%.1f×", target), verdict(ratio >= target)}}
+}
+
+func buildRows(c *race.Case) (rows table) {
+	for _, name := range c.Systems {
+		other, _ := system.Counterpart(name)
+		if r := race.Compare(c.Samples[name], c.Samples[other]); r.Rounds > 0 {
+			rows = append(rows, []string{title(c), labels[name], withError(r.Rate), fmt.Sprintf("%d of %d rounds", r.Slower, r.Rounds), withError(r.CPU)})
+		}
+	}
+	return rows
+}
+
+func withError(r race.Ratio) string {
+	switch {
+	case math.IsNaN(r.Mean) || math.IsInf(r.Mean, 0): // a turn was too short for the kernel to count any CPU time
+		return "unknown"
+	case math.IsNaN(r.StandardError):
+		return fmt.Sprintf("%.2f×", r.Mean)
+	}
+	return fmt.Sprintf("%.2f× ± %.2f", r.Mean, r.StandardError)
 }
 
 // WriteScale writes a table of figures against their limits.

@@ -22,9 +22,9 @@ const (
 	// The targets.
 	idleMegabytes  = 40
 	heldMegabytes  = 120
-	heldLocks      = 20_000 // the number for which heldMegabytes stands
+	heldLocks      = 20_000 // heldMegabytes applies at this many locks
 	pageMillis     = 2000
-	heldUpMillis   = 250 // the time in which a waiter is promised a free lock
+	stallMillis    = 250 // the time in which a waiter is promised a free lock
 	emptiedSeconds = 30
 )
 
@@ -44,7 +44,7 @@ func (p Plan) MeasureLocks(ctx context.Context) ([]Figure, error) {
 // stage is the sidecar once it holds a number of locks.
 type stage struct {
 	locks     int
-	took      time.Duration // since it had none
+	took      time.Duration // to take them all
 	megabytes float64
 }
 
@@ -101,7 +101,7 @@ func refOf(i int) client.Ref {
 	return client.Ref{Key: fmt.Sprintf("orders/%09d", i), Lease: fmt.Sprintf("%026d", i)} // as long as a generated one
 }
 
-// list reads pages from all over the keys, while another client goes on locking.
+// list reads pages from several points in the key range, while another client goes on locking.
 func (b *bench) list(ctx context.Context) error {
 	var page, cycle time.Duration
 	var listed atomic.Bool
@@ -119,7 +119,7 @@ func (b *bench) list(ctx context.Context) error {
 		return err
 	}
 	b.note(millis(page), "ms", pageMillis, "the slowest of %d pages of `list` at %d locks", listPages, b.Locks)
-	b.note(millis(cycle), "ms", heldUpMillis, "the slowest lock and unlock meanwhile")
+	b.note(millis(cycle), "ms", stallMillis, "the slowest lock and unlock meanwhile")
 	return nil
 }
 

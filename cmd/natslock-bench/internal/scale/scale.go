@@ -14,7 +14,7 @@ import (
 const (
 	megabyte = 1e6
 
-	// sameCost is how much dearer a thing may get at the larger size, and still count as the same on a noisy machine.
+	// sameCost is the largest ratio between the costs at two sizes that still counts as equal on a noisy machine.
 	sameCost = 1.25
 
 	stepLimit = 2 * time.Minute // for a queue to fill, or the bucket to empty

@@ -20,7 +20,7 @@ const (
 
 	quietAfter    = time.Second // from the last arrival
 	idleTime      = 10 * time.Second
-	idleWriteRate = 0.2 // a second; a record's own upkeep, far from a write for each waiter
+	idleWriteRate = 0.2 // writes a second: enough to keep the record from expiring, but none for each waiter
 )
 
 // MeasureWaiters compares a hand-off in a long queue with one in a queue of a tenth, and counts the writes while it waits.
@@ -48,11 +48,11 @@ func (p Plan) compareWith(ctx context.Context, short *queue) ([]Figure, error) {
 // queue keeps its length, since each waiter lines up again after its turn.
 type queue struct {
 	*bench
-	length   int
-	first    client.Grant // holds up all the others until the hand-offs begin
-	resting  sync.Mutex   // held between rounds, so that the holder keeps the key
-	guard    race.Guard
-	handOffs atomic.Int64
+	length    int
+	first     client.Grant // blocks all the waiters until the hand-offs begin
+	paused    sync.Mutex   // held between rounds, so that the holder keeps the key
+	exclusion race.ExclusionCheck
+	handOffs  atomic.Int64
 }
 
 // withQueue calls measure once all wait. Its context ends with the error of a waiter.
@@ -61,8 +61,8 @@ func (b *bench) withQueue(ctx context.Context, length int, measure func(context.
 	if q.first, err = b.client.Acquire(ctx, queueKey, longLease); err != nil {
 		return err
 	}
-	q.resting.Lock()
-	defer q.resting.Unlock()
+	q.paused.Lock()
+	defer q.paused.Unlock()
 	ctx, fail := context.WithCancelCause(ctx)
 	defer fail(nil)
 	for range length {
@@ -80,10 +80,10 @@ func (q *queue) takeTurns(ctx context.Context) error {
 		if err != nil {
 			return err
 		}
-		q.resting.Lock()
+		q.paused.Lock()
 		q.handOffs.Add(1)
-		q.resting.Unlock()
-		if err := q.guard.Pass(queueKey); err != nil {
+		q.paused.Unlock()
+		if err := q.exclusion.Hold(queueKey); err != nil {
 			return err
 		}
 		if _, err := q.client.Unlock(ctx, grant.Ref()); err != nil {
@@ -144,8 +144,8 @@ func (q *queue) open(ctx context.Context) error {
 // timeHandOff lets the queue move for one round, and returns the mean milliseconds between two grants.
 func (q *queue) timeHandOff(ctx context.Context) (float64, error) {
 	start, before := time.Now(), q.handOffs.Load()
-	q.resting.Unlock()
-	defer q.resting.Lock()
+	q.paused.Unlock()
+	defer q.paused.Lock()
 	err := sleep(ctx, q.Turn)
 	return millis(time.Since(start)) / float64(max(1, q.handOffs.Load()-before)), err
 }

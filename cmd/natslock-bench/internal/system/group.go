@@ -19,7 +19,7 @@ const (
 	loopback = "127.0.0.1"
 
 	startLimit = time.Minute
-	askLimit   = time.Second // for one question to a cluster that is starting
+	probeLimit = time.Second // for one readiness check
 	logTail    = 2000        // bytes of a log in an error
 )
 
@@ -63,7 +63,7 @@ func (g *group) path(node int, suffix string) string {
 	return filepath.Join(g.dir, nodeName(node)+suffix)
 }
 
-// each returns a text for each node.
+// each returns the string that text gives for each node.
 func (g *group) each(text func(node int) string) (texts []string) {
 	for node := range g.nodes() {
 		texts = append(texts, text(node))
@@ -76,7 +76,7 @@ func (g *group) launch(ctx context.Context, command func(node int) child.Command
 	err := g.startAll(command)
 	if err == nil {
 		err = child.Await(ctx, startLimit, func(ctx context.Context) error {
-			ctx, cancel := context.WithTimeout(ctx, askLimit)
+			ctx, cancel := context.WithTimeout(ctx, probeLimit)
 			defer cancel()
 			return ready(ctx)
 		})

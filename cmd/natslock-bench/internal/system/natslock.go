@@ -24,6 +24,10 @@ type Natslock struct {
 
 // StartNatslock returns once every sidecar grants locks.
 func (p *Programs) StartNatslock(ctx context.Context, nodes int) (*Natslock, error) {
+	return p.startBuild(ctx, p.Natslock, nodes)
+}
+
+func (p *Programs) startBuild(ctx context.Context, program string, nodes int) (*Natslock, error) {
 	g, err := p.newGroup(nodes)
 	if err != nil {
 		return nil, err
@@ -35,7 +39,7 @@ func (p *Programs) StartNatslock(ctx context.Context, nodes int) (*Natslock, err
 		}
 	}
 	return n, g.launch(ctx, func(node int) child.Command {
-		return child.Command{Path: p.Natslock, Args: []string{"serve"}, Env: n.settings(node)}
+		return child.Command{Path: program, Args: []string{"serve"}, Env: n.settings(node)}
 	}, n.ready)
 }
 
@@ -74,7 +78,7 @@ func (n *Natslock) ready(ctx context.Context) error {
 	return nil
 }
 
-// ping sends an unlock, whose not_held takes an acknowledged write and leaves no lock behind.
+// ping checks that a sidecar can write. An unlock needs an acknowledged write even to answer not_held, and leaves no lock behind.
 func (n *Natslock) ping(ctx context.Context, node int) error {
 	c, err := n.Dial(ctx, node)
 	if err != nil {

@@ -18,6 +18,7 @@ const (
 // Programs are the servers' executables. [Programs.Prepare] fills in those that are empty.
 type Programs struct {
 	Natslock, Etcd, Redis string
+	OtherBuild            string // a second natslock to compare with; never filled in
 	Dir                   string // for what is built, and for the stores
 }
 
@@ -29,6 +30,7 @@ func (p *Programs) Prepare(ctx context.Context, names []Name, progress io.Writer
 		obtain func(context.Context) (string, error)
 	}{
 		{&p.Natslock, slices.Contains(names, NatslockSocket) || slices.Contains(names, NatslockNATS), p.buildNatslock},
+		{&p.OtherBuild, p.OtherBuild != "", nil},
 		{&p.Redis, slices.Contains(names, Redis), findRedis},
 		{&p.Etcd, slices.Contains(names, Etcd), p.buildEtcd},
 	} {
@@ -51,7 +53,7 @@ func (p *Programs) Prepare(ctx context.Context, names []Name, progress io.Writer
 	return versions, nil
 }
 
-// buildNatslock builds in natslock's own module, so that the peers' dependencies cannot change it.
+// buildNatslock builds in natslock's own module, so that the dependencies of etcd and Redis cannot change its own.
 func (p *Programs) buildNatslock(ctx context.Context) (string, error) {
 	root, err := firstLine(exec.CommandContext(ctx, "go", "list", "-m", "-f", "{{.Dir}}", natslockModule))
 	if err == nil {

@@ -6,7 +6,7 @@ import (
 	"time"
 )
 
-// Name is a service and the way in to it.
+// Name is a service and the transport that reaches it.
 type Name string
 
 // The systems.
@@ -15,10 +15,30 @@ const (
 	NatslockNATS   Name = "natslock-nats"
 	Etcd           Name = "etcd"
 	Redis          Name = "redis"
+
+	OtherSocket Name = "other"      // NatslockSocket, with the other build
+	OtherNATS   Name = "other-nats" // NatslockNATS, with the other build
 )
 
-// Names returns every system.
+// Names returns the systems that can be chosen by name.
 func Names() []Name { return []Name{NatslockSocket, NatslockNATS, Etcd, Redis} }
+
+// WithOtherBuild returns names with the other build's counterpart after each natslock system.
+func WithOtherBuild(names []Name) (all []Name) {
+	for _, name := range names {
+		all = append(all, name)
+		if other, ok := Counterpart(name); ok {
+			all = append(all, other)
+		}
+	}
+	return all
+}
+
+// Counterpart returns the system that runs the other build over the same transport. Only natslock has one.
+func Counterpart(name Name) (other Name, ok bool) {
+	other, ok = map[Name]Name{NatslockSocket: OtherSocket, NatslockNATS: OtherNATS}[name]
+	return other, ok
+}
 
 // lease outlasts every turn, so that no system spends time on renewals.
 const lease = time.Minute
@@ -27,7 +47,7 @@ const lease = time.Minute
 type Cluster interface {
 	// Connect opens a connection of the client's own. Node 0 is the leader, where there is one.
 	Connect(ctx context.Context, node int) (Client, error)
-	// Writes counts the changes that the store has accepted, once however many nodes keep them.
+	// Writes counts the changes that the store has accepted. A replicated change counts once.
 	Writes(ctx context.Context) (uint64, error)
 	Usage() (Usage, error)
 	Close()
@@ -53,12 +73,17 @@ func (p *Programs) Start(ctx context.Context, name Name, nodes int) (Cluster, er
 	case NatslockNATS:
 		cluster, err := p.StartNatslock(ctx, nodes)
 		return overNATS{cluster}, err
+	case OtherSocket:
+		return p.startBuild(ctx, p.OtherBuild, nodes)
+	case OtherNATS:
+		cluster, err := p.startBuild(ctx, p.OtherBuild, nodes)
+		return overNATS{cluster}, err
 	default:
 		return p.StartNatslock(ctx, nodes)
 	}
 }
 
-// leaderFirst rotates the addresses of the nodes.
+// leaderFirst rotates the addresses of the nodes, so that node 0 is the leader.
 func leaderFirst(addresses []string, leader int) []string {
 	return append(addresses[leader:len(addresses):len(addresses)], addresses[:leader]...)
 }
