@@ -76,7 +76,7 @@ func (t *target) explain(err error) error {
 		return interrupted(interrupt.ExitCode())
 	}
 	switch {
-	case err == nil || errors.As(err, new(*failure)):
+	case err == nil || errors.As(err, new(*failure)) || errors.Is(err, guardian.ErrSuspended):
 		return err
 	case errors.Is(err, client.ErrInvalid):
 		return usage("%s", inFlagTerms(err.Error()))

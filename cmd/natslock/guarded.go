@@ -20,7 +20,7 @@ import (
 )
 
 const (
-	pollForForce  = 500 * time.Millisecond // over NATS, where no event tells of it
+	pollForForce  = 500 * time.Millisecond // how often to check for a forced unlock over NATS, which has no events
 	abandonWithin = time.Second
 
 	checkTheWork = "Its work may be half done: check it before running it again."
@@ -41,8 +41,8 @@ type guardedRun struct {
 func (r *guardedRun) underLock(c *client.Client) error {
 	r.client = c
 	if err := r.take(); err != nil {
-		if r.lock != nil {
-			_ = r.release()
+		if r.lock != nil && r.opts.Lease == "" { // a retry may have been told of a grant under the user's lease
+			r.releaseUnused()
 		}
 		return r.notObtained(err)
 	}
@@ -51,12 +51,12 @@ func (r *guardedRun) underLock(c *client.Client) error {
 	case errors.Is(err, guardian.ErrSurvivors):
 		return survivors(err)
 	case err != nil:
-		_ = r.release()
+		r.releaseUnused()
 		return notStarted(err)
 	case outcome.Lost != nil:
 		r.abandon(outcome.Lost)
 		return r.lost(outcome.Lost)
-	case outcome.FrontDied:
+	case outcome.LauncherDied:
 		r.abandon(nil)
 		return exitWith(outcome.Code)
 	default:
@@ -65,12 +65,10 @@ func (r *guardedRun) underLock(c *client.Client) error {
 }
 
 func (r *guardedRun) take() error {
-	erase := r.showWaiting(r.client, &r.opts)
-	err := r.guard.Wait(func(ctx context.Context) (err error) {
-		r.lock, err = r.client.LockAll(ctx, r.keys, r.opts)
+	err := r.acquire(r.client, r.guard.Wait, r.opts, func(ctx context.Context, opts client.Options) (err error) {
+		r.lock, err = r.client.LockAll(ctx, r.keys, opts)
 		return err
 	})
-	erase()
 	if err != nil {
 		return err
 	}
@@ -80,7 +78,7 @@ func (r *guardedRun) take() error {
 			tellOfPrevious(grant)
 		}
 	}
-	return r.lock.Err() // those writes may have blocked
+	return r.lock.Err() // the lock may have ended while a write to the terminal blocked
 }
 
 func (r *guardedRun) environment() []string {
@@ -110,7 +108,15 @@ func (r *guardedRun) release() error {
 	return r.lock.Unlock(ctx)
 }
 
-// finish keeps the command's code where only the release fails: the work was done under the lock.
+// releaseUnused gives the keys back with their minimum holds, since the command never started.
+// If that fails, they end with their lease.
+func (r *guardedRun) releaseUnused() {
+	ctx, cancel := context.WithDeadline(context.Background(), r.lock.Deadline())
+	defer cancel()
+	_ = r.lock.UnlockUnused(ctx)
+}
+
+// finish releases the lock. If only the release fails, it keeps the command's code: the work was done under the lock.
 func (r *guardedRun) finish(code int) error {
 	switch err := r.release(); {
 	case errors.Is(err, client.ErrForced):

@@ -16,7 +16,7 @@ import (
 	"github.com/natslock/natslock/sidecar/client"
 )
 
-func newLockCommand() *cobra.Command {
+func newLockCommand(guard *guardian.Guardian) *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "lock KEY",
 		Short: "Take a lock that outlives this command, and print its lease",
@@ -34,26 +34,57 @@ one of the two is required. Nothing renews it. To guard one command, use "natslo
 		if !r.ttl.Given && !r.maxDuration.Given {
 			return usage("say how long the lock may last, with --max-duration or --ttl, such as --max-duration 5m")
 		}
-		opts, err := r.options(os.Getpid())
-		if err != nil {
-			return err
+		switch {
+		case guard != nil:
+			return r.lockAsGuardian(guard, args[0])
+		case atTerminal() && !r.opts.NoWait:
+			// A Go program that catches Ctrl-Z can no longer be stopped by it, so a second process must do the waiting.
+			return delegate()
+		default:
+			return r.lockDirectly(args[0])
 		}
-		ctx := guardian.Interruptible()
-		return r.use(ctx, func(c *client.Client) error { return r.lock(ctx, c, args[0], opts) })
 	}
 	return cmd
 }
 
-func (r *lockRequest) lock(ctx context.Context, c *client.Client, key string, opts client.Options) error {
-	erase := r.showWaiting(c, &opts)
-	grant, err := c.Acquire(ctx, key, opts)
-	erase()
+func (r *lockRequest) lockDirectly(key string) error {
+	opts, err := r.options(os.Getpid())
 	if err != nil {
-		return r.notObtained(cmp.Or(context.Cause(ctx), err))
+		return err
 	}
-	if err := r.handOver(ctx, grant); err != nil {
-		if !grant.Repeated || opts.Lease == "" { // nobody has learnt of this grant
-			_, _ = c.Unlock(context.WithoutCancel(ctx), grant.Ref())
+	ctx := guardian.Interruptible()
+	wait := func(take func(context.Context) error) error {
+		err := take(ctx)
+		return cmp.Or(context.Cause(ctx), err)
+	}
+	return r.use(ctx, func(c *client.Client) error { return r.lock(c, wait, key, opts) })
+}
+
+func (r *lockRequest) lockAsGuardian(guard *guardian.Guardian, key string) error {
+	opts, err := r.options(guard.LauncherPID)
+	if err != nil {
+		return err
+	}
+	return suspendable(guard, opts, func(opts client.Options) error {
+		return r.use(context.Background(), func(c *client.Client) error { return r.lock(c, guard.Wait, key, opts) })
+	})
+}
+
+func (r *lockRequest) lock(c *client.Client, wait waitFunc, key string, opts client.Options) error {
+	var grant client.Grant
+	err := r.acquire(c, wait, opts, func(ctx context.Context, opts client.Options) (err error) {
+		grant, err = c.Acquire(ctx, key, opts)
+		return err
+	})
+	if err != nil {
+		err = r.notObtained(err)
+	} else if err = r.printGrant(grant); err != nil && opts.Lease != "" {
+		say("%s", namedLeaseStays)
+	}
+	if err != nil {
+		// Nobody knows a generated lease. A retry may have been told of a grant under the user's, so that one stays.
+		if grant.Token != 0 && opts.Lease == "" {
+			_, _ = c.UnlockUnused(context.Background(), grant.Ref())
 		}
 		return err
 	}
@@ -64,11 +95,9 @@ func (r *lockRequest) lock(ctx context.Context, c *client.Client, key string, op
 	return nil
 }
 
-func (r *lockRequest) handOver(ctx context.Context, grant client.Grant) error {
-	signal.Ignore(syscall.SIGPIPE)
+func (r *lockRequest) printGrant(grant client.Grant) error {
+	signal.Ignore(syscall.SIGPIPE) // a closed pipe must give an error, so that the lock is given back
 	switch {
-	case ctx.Err() != nil:
-		return context.Cause(ctx)
 	case r.json:
 		return printLines(display.JSON(grant.Raw))
 	case isTerminal(os.Stdout) || strings.ContainsFunc(grant.Lease, unicode.IsControl):

@@ -31,7 +31,7 @@ func execute(args []string, guard *guardian.Guardian) int {
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }
 	cmd, line, err := readLine(root, args)
 	if err == nil {
-		if guard != nil && cmd.Name() == "run" {
+		if guard != nil && cmd.Name() == "run" { // both processes read the line, and one warns
 			for _, warning := range line.Warnings() {
 				say("%s", warning)
 			}
@@ -65,7 +65,7 @@ Exit codes: 0 done; 1 not held; 64 wrong usage; 69 sidecar or store unavailable;
 	root.SetVersionTemplate("natslock {{.Version}}\n")
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		newServeCommand(), newRunCommand(guard), newLockCommand(), newUnlockCommand(), newRenewCommand(),
+		newServeCommand(), newRunCommand(guard), newLockCommand(guard), newUnlockCommand(), newRenewCommand(),
 		newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(), newDoctorCommand(),
 		newVersionCommand(), newCompletionCommand(),
 	)

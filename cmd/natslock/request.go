@@ -1,9 +1,6 @@
 package main
 
 import (
-	"cmp"
-	"errors"
-	"fmt"
 	"os"
 	"os/user"
 	"strconv"
@@ -12,8 +9,6 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/natslock/natslock/cmd/natslock/internal/display"
-	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
 	"github.com/natslock/natslock/cmd/natslock/internal/units"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
@@ -61,7 +56,7 @@ func addLockFlags(cmd *cobra.Command, ttlHelp string) *lockRequest {
 	return r
 }
 
-// options checks what is peculiar to the flags. The client checks the request.
+// options checks how the flags combine, and turns them into the client's options. The client checks the values.
 func (r *lockRequest) options(pid int) (client.Options, error) {
 	opts := r.opts
 	switch retries := opts.MaxAttempts > 1; {
@@ -95,54 +90,4 @@ func defaultOwner(pid int) string {
 	host, _ := os.Hostname()
 	who, process := name+"@"+host, ":"+strconv.Itoa(pid)
 	return strings.ToValidUTF8(who[:min(len(who), protocol.MaxOwnerBytes-len(process))], "") + process
-}
-
-// notObtained explains why taking a lock failed.
-func (r *lockRequest) notObtained(err error) error {
-	if errors.As(err, new(guardian.Interrupt)) {
-		return err
-	}
-	r.printReply(client.Message{}, err)
-	f := &failure{code: r.conflictCode}
-	switch refused, _ := errors.AsType[*client.ReplyError](err); {
-	case errors.Is(err, client.ErrLost) && !errors.Is(err, client.ErrUnavailable):
-		f.message, f.advice = "the command did not start: "+plain(err), "Try again."
-	case errors.Is(err, client.ErrCancelled):
-		f.message, f.advice = err.Error(), "Ask again if the lock is still wanted."
-	case errors.Is(err, client.ErrHeld):
-		f.message, f.advice = refusal(refused.Message.Reply), r.adviceOn(refused.Message.Reply)
-	default:
-		return err
-	}
-	if r.quiet {
-		return exitWith(f.code)
-	}
-	return f
-}
-
-func refusal(reply protocol.Reply) string {
-	message := reply.Key + " is " + display.Held(reply.Holders, time.Now())
-	switch {
-	case reply.Attempts > 1:
-		return fmt.Sprintf("%s; gave up after %d attempts", message, reply.Attempts)
-	case reply.Waited.Duration() >= protocol.MinTTL:
-		return fmt.Sprintf("%s; gave up after %s", message, display.Span(reply.Waited.Duration()))
-	default:
-		return message
-	}
-}
-
-func (r *lockRequest) adviceOn(reply protocol.Reply) string {
-	if reply.Reason == protocol.ReasonMinHold {
-		return r.suggest("Try again then, or end the hold", "unlock", display.Word(reply.Key), "--force")
-	}
-	return r.suggest("Wait longer with --wait, or see who is in line", "status", display.Word(reply.Key))
-}
-
-// tellOfPrevious warns a person that the last holder did not finish.
-func tellOfPrevious(grant client.Grant) {
-	if previous := grant.Previous; previous != nil && previous.Ended != protocol.EndedReleased {
-		tell("the last lock on %s, of %s, ended as %s: that work may be half done",
-			grant.Key, cmp.Or(previous.Owner, "an unnamed owner"), previous.Ended)
-	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
 	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
 )
 
 func newRunCommand(guard *guardian.Guardian) *cobra.Command {
@@ -67,16 +68,20 @@ func delegate() error {
 }
 
 func (r *lockRequest) run(cmd *cobra.Command, run *guardedRun) (err error) {
-	if run.opts, err = r.options(run.guard.FrontPID); err != nil {
+	if run.opts, err = r.options(run.guard.LauncherPID); err != nil {
 		return err
 	}
 	// With no --ttl the lease would be all of --max-duration, and a host that died would keep the lock that long.
 	run.opts.TTL = cmp.Or(run.opts.TTL, protocol.DefaultTTL)
 	run.schedule = guardian.ScheduleFor(run.opts.LeaseLength())
 	run.opts.Margin, run.opts.PollEvery = run.schedule.Warning(), pollForForce
-	// A host that lacks the command must not use up the hold. Others may wait for a holder that builds it.
+	// A host that lacks the command must not keep the others out, even briefly: with a minimum hold they try only once.
+	// Otherwise the command is looked for after the wait, since the present holder may be building it.
 	if _, err := guardian.Find(run.argv[0]); err != nil && run.opts.MinHold > 0 {
 		return notStarted(err)
 	}
-	return r.use(cmd.Context(), run.underLock)
+	return suspendable(run.guard, run.opts, func(opts client.Options) error {
+		run.opts = opts
+		return r.use(cmd.Context(), run.underLock)
+	})
 }

@@ -25,6 +25,9 @@ const (
 
 func isTerminal(f *os.File) bool { return term.IsTerminal(int(f.Fd())) }
 
+// atTerminal reports whether a person is likely to be typing at this process.
+func atTerminal() bool { return isTerminal(os.Stdin) || isTerminal(os.Stderr) }
+
 // canRedraw reports whether f is a terminal that understands escapes.
 func canRedraw(f *os.File) bool { return isTerminal(f) && os.Getenv("TERM") != "dumb" }
 
@@ -34,7 +37,7 @@ func inBackground(f *os.File) bool {
 	return err == nil && foreground != syscall.Getpgrp()
 }
 
-// terminalSize sets no bound where the terminal does not know its size.
+// terminalSize returns the largest size where the terminal does not know its size.
 func terminalSize(f *os.File) (columns, rows int) {
 	columns, rows, err := term.GetSize(int(f.Fd()))
 	if err != nil || columns == 0 || rows == 0 {
@@ -43,7 +46,7 @@ func terminalSize(f *os.File) (columns, rows int) {
 	return columns, rows
 }
 
-// tell confirms to a person what a script would not want to hear.
+// tell is say for confirmations. It prints only on a terminal, so that scripts and cron stay silent.
 func tell(format string, args ...any) {
 	if isTerminal(os.Stderr) {
 		say(format, args...)
@@ -60,8 +63,7 @@ func printLines(lines ...string) error {
 // interrupted ends a command that a signal stopped. After Ctrl-C it dies of SIGINT, which a shell shows as the same
 // code: only then does the shell break off the script or loop around it.
 func interrupted(code int) error {
-	atTerminal := isTerminal(os.Stdin) || isTerminal(os.Stderr)
-	if code == guardian.Interrupt(syscall.SIGINT).ExitCode() && atTerminal {
+	if code == guardian.Interrupt(syscall.SIGINT).ExitCode() && atTerminal() {
 		signal.Reset(syscall.SIGINT)
 		_ = syscall.Kill(os.Getpid(), syscall.SIGINT)
 		time.Sleep(time.Second) // another thread gets the signal

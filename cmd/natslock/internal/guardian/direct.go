@@ -6,12 +6,13 @@ import (
 	"time"
 )
 
-// directSignals are those that were sent to the guardian itself, whose pid is the one that `natslock status` shows.
-// A service manager signals every process at once, so each is held back to see whether the front tells of it too.
+// directSignals delays the signals that were sent to the guardian itself, whose pid `natslock status` shows.
+// A service manager signals every process at once. The delay shows whether the launcher got the signal too, so that
+// the command gets it only once.
 type directSignals struct {
-	held []heldSignal     // oldest first, and one of a kind
-	due  <-chan time.Time // for the oldest; nil while none is held
-	told map[syscall.Signal]time.Time
+	held      []heldSignal                 // oldest first, at most one for each signal
+	due       <-chan time.Time             // fires for the oldest; nil while none is held
+	forwarded map[syscall.Signal]time.Time // when the launcher last reported each signal
 }
 
 type heldSignal struct {
@@ -26,23 +27,23 @@ func (d *directSignals) hold(s syscall.Signal) {
 	}
 }
 
-func (d *directSignals) noteOrder(s syscall.Signal) {
-	if d.told == nil {
-		d.told = map[syscall.Signal]time.Time{}
+func (d *directSignals) noteForwarded(s syscall.Signal) {
+	if d.forwarded == nil {
+		d.forwarded = map[syscall.Signal]time.Time{}
 	}
-	d.told[s] = time.Now()
+	d.forwarded[s] = time.Now()
 }
 
-// release returns the signal that is due. It came alone unless the front got it at about the same time.
+// release returns the signal that is due. It came alone unless the launcher got it at about the same time.
 func (d *directSignals) release() (s syscall.Signal, alone bool) {
 	oldest := d.held[0]
 	d.held = d.held[1:]
 	d.schedule()
-	return oldest.signal, oldest.since.Sub(d.told[oldest.signal]) > maxFrontDelay
+	return oldest.signal, oldest.since.Sub(d.forwarded[oldest.signal]) > maxLauncherDelay
 }
 
 func (d *directSignals) schedule() {
 	if d.due = nil; len(d.held) > 0 {
-		d.due = time.After(maxFrontDelay - time.Since(d.held[0].since))
+		d.due = time.After(maxLauncherDelay - time.Since(d.held[0].since))
 	}
 }

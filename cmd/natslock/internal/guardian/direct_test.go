@@ -7,22 +7,22 @@ import (
 	"time"
 )
 
-func TestEachDirectSignalWaitsItsOwnTimeForTheFront(t *testing.T) {
+func TestEachDirectSignalWaitsItsOwnTimeForTheLauncher(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var d directSignals
 		d.hold(syscall.SIGHUP)
-		time.Sleep(maxFrontDelay - time.Millisecond)
+		time.Sleep(maxLauncherDelay - time.Millisecond)
 		d.hold(syscall.SIGTERM)
 		<-d.due
 		expectRelease(t, &d, syscall.SIGHUP, true)
 
-		time.Sleep(maxFrontDelay / 2)
+		time.Sleep(maxLauncherDelay / 2)
 		select {
 		case <-d.due:
 			t.Fatal("the second signal came due with the first")
 		default:
 		}
-		d.noteOrder(syscall.SIGTERM)
+		d.noteForwarded(syscall.SIGTERM)
 		<-d.due
 		expectRelease(t, &d, syscall.SIGTERM, false)
 		if d.due != nil {
@@ -31,12 +31,12 @@ func TestEachDirectSignalWaitsItsOwnTimeForTheFront(t *testing.T) {
 	})
 }
 
-func TestADirectSignalIsComparedWithTheFrontsByWhenBothCame(t *testing.T) {
+func TestADirectSignalIsComparedWithTheLaunchersByWhenBothCame(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var d directSignals
-		d.noteOrder(syscall.SIGTERM)
+		d.noteForwarded(syscall.SIGTERM)
 		d.hold(syscall.SIGTERM)
-		time.Sleep(10 * maxFrontDelay) // the guardian stalls
+		time.Sleep(10 * maxLauncherDelay) // the guardian stalls
 		expectRelease(t, &d, syscall.SIGTERM, false)
 
 		d.hold(syscall.SIGTERM)

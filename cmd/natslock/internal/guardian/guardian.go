@@ -1,39 +1,32 @@
+// Package guardian runs a command so that it never outlives its lock.
+//
+// `natslock run` is two processes:
+//
+//   - The launcher is the one that the user started. It stays in the shell's job and passes on signals ([Delegate]).
+//   - The guardian is the launcher's child ([Attach]). It holds the lock, and is the parent of the command and of the
+//     command's orphans. It leaves the shell's job, so it keeps running when the job is stopped or killed.
+//
+// If either process dies, the other ends the command and its descendants.
 package guardian
 
 import (
-	"context"
 	"errors"
 	"os"
 	"strconv"
 	"syscall"
-
-	"golang.org/x/sys/unix"
 )
 
-// Interrupt is the error of a wait that a signal ended.
-type Interrupt syscall.Signal
+// processName has no "natslock" in it, so that killing natslock by name spares the guardian.
+const processName = "lock-guardian"
 
-func (i Interrupt) Error() string { return "ended by " + unix.SignalName(syscall.Signal(i)) }
-
-// ExitCode returns the code that a shell gives a process which the signal ended.
-func (i Interrupt) ExitCode() int { return 128 + int(i) }
-
-// Interruptible returns a context that an ending signal cancels, with an [Interrupt] as the cause.
-// It is for commands that wait without a guardian.
-func Interruptible() context.Context {
-	ctx, cancel := context.WithCancelCause(context.Background())
-	signals := catch(endingSignals...)
-	go func() { cancel(Interrupt((<-signals).(syscall.Signal))) }()
-	return ctx
-}
-
-// Guardian is this process in the role that [Delegate] started it for.
+// Guardian is the guardian process's view of itself and its launcher.
 type Guardian struct {
-	Args     []string // as given to Delegate
-	FrontPID int
+	Args        []string // as given to Delegate
+	LauncherPID int
 
-	link    link[report, order]
+	conn    conn[toLauncher, toGuardian]
 	signals chan os.Signal // those that reach this process itself
+	stops   chan os.Signal // those that stop the shell's job, such as Ctrl-Z
 }
 
 // Attach returns nil unless [Delegate] started this process.
@@ -47,40 +40,17 @@ func Attach() (*Guardian, error) {
 	}
 	syscall.CloseOnExec(fd)
 	showName()
-	catch(syscall.SIGPIPE) // or a message to a closed standard error would be the guardian's end
+	catch(syscall.SIGPIPE) // otherwise a write to a closed standard error would kill the guardian
 	g := &Guardian{
-		FrontPID: os.Getppid(),
-		link:     newLink[report, order](os.NewFile(uintptr(fd), "front")),
-		signals:  catch(passedSignals...),
+		LauncherPID: os.Getppid(),
+		conn:        newConn[toLauncher, toGuardian](os.NewFile(uintptr(fd), "launcher")),
+		signals:     catch(passedSignals...),
+		stops:       catch(syscall.SIGTSTP, syscall.SIGTTIN),
 	}
-	first, alive := <-g.link.received
+	first, alive := <-g.conn.received
 	if !alive {
 		return nil, errors.New("natslock run has gone")
 	}
 	g.Args = first.Args
 	return g, nil
-}
-
-// Wait calls acquire with a context that ends at a signal or the front's death. It then returns an [Interrupt],
-// whatever acquire returns.
-func (g *Guardian) Wait(acquire func(context.Context) error) error {
-	ctx, cancel := context.WithCancel(context.Background())
-	defer cancel()
-	acquired := make(chan error, 1)
-	go func() { acquired <- acquire(ctx) }()
-
-	interrupt := syscall.SIGKILL
-	select {
-	case err := <-acquired:
-		return err
-	case caught := <-g.signals:
-		interrupt = caught.(syscall.Signal)
-	case o, alive := <-g.link.received:
-		if alive {
-			interrupt = o.Signal
-		}
-	}
-	cancel()
-	<-acquired
-	return Interrupt(interrupt)
 }

@@ -11,5 +11,5 @@ func ownProgram() (string, error) { return "/proc/self/exe", nil }
 // showName replaces "exe" in ps and top.
 func showName() { _ = os.WriteFile("/proc/self/comm", []byte(processName), 0) }
 
-// dieWithParent is the last defence, for when the front and the guardian are killed together.
+// dieWithParent has the kernel kill the command if the launcher and the guardian are killed together.
 func dieWithParent() *syscall.SysProcAttr { return &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL} }

@@ -11,8 +11,8 @@ import (
 	"github.com/natslock/natslock/cmd/natslock/internal/proctree"
 )
 
-// maxFrontDelay bounds the wait for a front that is stopped.
-const maxFrontDelay = time.Second
+// maxLauncherDelay bounds the wait for a launcher that is stopped.
+const maxLauncherDelay = time.Second
 
 // Lock is what a command runs under.
 type Lock interface {
@@ -35,9 +35,9 @@ type Job struct {
 // Outcome is how a command ended.
 type Outcome struct {
 	Code int   // the command's, as a shell would give it
-	Lost error // why the command was ended for the lock's sake, if it was
+	Lost error // why the lock was lost, if the command was ended for that
 
-	FrontDied bool // the command was ended since `natslock run` was killed
+	LauncherDied bool // the command was ended since `natslock run` was killed
 }
 
 // Run runs the job. Unless the command ends by itself, it returns only when the command's descendants have gone too,
@@ -47,8 +47,8 @@ func (g *Guardian) Run(job Job) (Outcome, error) {
 	if err != nil {
 		return Outcome{}, err
 	}
-	g.link.send(commandStarting)
-	defer g.link.send(treeSettled)
+	g.conn.send(commandStarting)
+	defer g.conn.send(cleanupDone)
 	r := &running{Guardian: g, job: job, group: syscall.Getpgrp(), ended: make(chan syscall.WaitStatus, 1)}
 	if err := r.start(); err != nil {
 		return Outcome{}, err
@@ -60,7 +60,7 @@ func (g *Guardian) Run(job Job) (Outcome, error) {
 			return Outcome{Lost: lost}, err
 		}
 	}
-	return Outcome{exitCode(<-r.ended), lost, r.frontDied}, nil
+	return Outcome{exitCode(<-r.ended), lost, r.launcherDied}, nil
 }
 
 type running struct {
@@ -70,29 +70,30 @@ type running struct {
 	command *os.Process
 	ended   chan syscall.WaitStatus // holds the command's status once it has ended
 
-	direct     directSignals
-	askedToEnd bool
-	frontDied  bool
+	direct       directSignals
+	askedToEnd   bool
+	launcherDied bool
 }
 
 func (r *running) start() (err error) {
 	runtime.LockOSThread() // the command gets its parent's death signal when this thread ends
-	catch(syscall.SIGTSTP, syscall.SIGTTIN, syscall.SIGTTOU)
+	catch(syscall.SIGTTOU) // Attach catches the other signals that would stop this process
 	if r.command, err = start(r.job.Argv, r.job.Env); err != nil {
 		return err
 	}
-	// A new group would also be out of the job's reach, but would keep the job from counting as orphaned,
-	// and Ctrl-Z would then stop a command that no shell can resume. It cannot fail: the front leads the group.
+	// Leave the shell's job. A new process group would do that too, but the kernel would then never count the job as
+	// orphaned, and Ctrl-Z could stop a command that no shell can resume. Setsid fails only for a group's leader.
 	_, _ = syscall.Setsid()
-	for len(r.signals) > 0 { // these may have come just before the command was there to get them
-		r.obey(order{Signal: (<-r.signals).(syscall.Signal)})
+	for len(r.signals) > 0 { // the command may have started too late to get these
+		r.forward(toGuardian{Signal: (<-r.signals).(syscall.Signal)})
 	}
-	go proctree.Reap(r.changed)
+	go proctree.Reap(r.childChanged)
 	return nil
 }
 
-// changed stops and continues the front with the command, so that the shell sees a command that suspends only itself.
-func (r *running) changed(pid int, status syscall.WaitStatus) {
+// childChanged records the command's end. It also stops and continues the launcher along with the command, so that
+// the shell notices a command that suspends only itself, as editors do.
+func (r *running) childChanged(pid int, status syscall.WaitStatus) {
 	switch {
 	case pid != r.command.Pid:
 	case status.Exited() || status.Signaled():
@@ -100,11 +101,11 @@ func (r *running) changed(pid int, status syscall.WaitStatus) {
 		case r.ended <- status:
 		default: // a descendant that was given the command's pid again
 		}
-	case os.Getppid() != r.FrontPID:
+	case os.Getppid() != r.LauncherPID:
 	case status.Continued():
-		_ = syscall.Kill(r.FrontPID, syscall.SIGCONT)
+		_ = syscall.Kill(r.LauncherPID, syscall.SIGCONT)
 	case status.StopSignal() == syscall.SIGTSTP:
-		_ = syscall.Kill(r.FrontPID, syscall.SIGTSTP)
+		_ = syscall.Kill(r.LauncherPID, syscall.SIGTSTP)
 	}
 }
 
@@ -114,42 +115,44 @@ func (r *running) supervise() (byItself bool) {
 		select {
 		case <-r.job.Lock.Context().Done():
 			return false
-		case o, alive := <-r.link.received:
-			if r.frontDied = !alive; r.frontDied {
+		case m, alive := <-r.conn.received:
+			if r.launcherDied = !alive; r.launcherDied {
 				return false
 			}
-			r.direct.noteOrder(o.Signal)
-			r.obey(o)
+			r.direct.noteForwarded(m.Signal)
+			r.forward(m)
 		case caught := <-r.signals:
 			r.direct.hold(caught.(syscall.Signal))
 		case <-r.direct.due:
 			if s, alone := r.direct.release(); alone {
-				r.obey(order{Signal: s})
+				r.forward(toGuardian{Signal: s})
 			}
 		case status := <-r.ended:
 			r.ended <- status
-			r.hearOutFront()
-			return status.Exited() && !r.askedToEnd && !r.frontDied
+			r.awaitLastSignals()
+			return status.Exited() && !r.askedToEnd && !r.launcherDied
 		}
 	}
 }
 
-func (r *running) obey(o order) {
-	r.askedToEnd = r.askedToEnd || slices.Contains(endingSignals, o.Signal)
-	if group, _ := syscall.Getpgid(r.command.Pid); !o.ToGroup || group != r.group {
-		_ = r.command.Signal(o.Signal) // it may just have ended
+// forward sends a signal to the command, unless the command has had it already as a member of the job.
+func (r *running) forward(m toGuardian) {
+	r.askedToEnd = r.askedToEnd || slices.Contains(endingSignals, m.Signal)
+	if group, _ := syscall.Getpgid(r.command.Pid); !m.ToGroup || group != r.group {
+		_ = r.command.Signal(m.Signal) // it may just have ended
 	}
 }
 
-// hearOutFront is needed since a signal to the job can end the command before the front has told of it, or died of it.
-func (r *running) hearOutFront() {
-	r.link.send(commandEnded)
-	for timeout := time.After(maxFrontDelay); ; {
+// awaitLastSignals finds out whether a signal to the job ended the command. The command can die of it before the
+// launcher has reported it, or has died of it too.
+func (r *running) awaitLastSignals() {
+	r.conn.send(commandEnded)
+	for timeout := time.After(maxLauncherDelay); ; {
 		select {
-		case o, alive := <-r.link.received:
-			r.frontDied = !alive
-			r.askedToEnd = r.askedToEnd || slices.Contains(endingSignals, o.Signal)
-			if r.frontDied || o.Last {
+		case m, alive := <-r.conn.received:
+			r.launcherDied = !alive
+			r.askedToEnd = r.askedToEnd || slices.Contains(endingSignals, m.Signal)
+			if r.launcherDied || m.Ack {
 				return
 			}
 		case <-r.job.Lock.Context().Done():

@@ -30,7 +30,7 @@ func (s Schedule) Warning() time.Duration { return s.grace + s.dying() }
 
 func (s Schedule) dying() time.Duration { return s.grace / 2 }
 
-// end outwaits a process that it cannot kill, such as one under sudo, for as long as the lock is held.
+// end ends the tree. If a process cannot be killed, as under sudo, end waits for it for as long as the lock is held.
 func (s Schedule) end(tree *proctree.Tree, lock Lock) error {
 	killAt := time.Now().Add(min(s.grace, time.Until(lock.Deadline())-s.dying()))
 	tree.Signal(syscall.SIGTERM, syscall.SIGCONT)

@@ -12,13 +12,13 @@ import (
 	"github.com/natslock/natslock/cmd/natslock/internal/proctree"
 )
 
-// ErrKilled means that the guardian died while the command ran, and that the front killed the command.
+// ErrKilled means that the guardian died while the command ran, and that the launcher killed the command.
 var ErrKilled = errors.New("the guardian process died")
 
 // Result is how a guardian ended.
 type Result struct {
 	Code        int  // as a shell would give it
-	Interrupted bool // the front got SIGINT
+	Interrupted bool // the launcher got SIGINT
 }
 
 // Delegate starts this program again as a guardian with args, passes on signals, and returns when it has ended.
@@ -32,19 +32,19 @@ func Delegate(args []string) (Result, error) {
 	if err != nil {
 		return Result{}, fmt.Errorf("cannot start the guardian process: %w", err)
 	}
-	f := front{link: newLink[order, report](socket), witness: startWitness()}
-	f.link.send(order{Args: args})
-	f.relay(signals)
-	f.witness.dismiss()
+	l := launcher{conn: newConn[toGuardian, toLauncher](socket), monitor: startMonitor()}
+	l.conn.send(toGuardian{Args: args})
+	l.relay(signals)
+	l.monitor.stop()
 
 	state, err := process.Wait()
-	if f.commandRuns {
+	if l.commandRuns {
 		return Result{}, cmp.Or(killOrphans(tree), ErrKilled)
 	}
 	if err != nil {
 		return Result{}, err
 	}
-	return Result{exitCode(state.Sys().(syscall.WaitStatus)), f.interrupted}, nil
+	return Result{exitCode(state.Sys().(syscall.WaitStatus)), l.interrupted}, nil
 }
 
 // startGuardian lets the guardian inherit its socket under the number that it has here. Moving it to 3 would
@@ -65,45 +65,51 @@ func startGuardian() (*os.Process, *os.File, error) {
 	return process, os.NewFile(uintptr(pair[0]), "guardian"), err
 }
 
-type front struct {
-	link        link[order, report]
-	witness     *witness
+type launcher struct {
+	conn        conn[toGuardian, toLauncher]
+	monitor     *monitor
 	commandRuns bool
 	interrupted bool
 }
 
-// relay returns when the guardian has gone.
-func (f *front) relay(signals <-chan os.Signal) {
+// relay passes on signals and answers the guardian, until the guardian has gone.
+func (l *launcher) relay(signals <-chan os.Signal) {
 	for {
 		select {
 		case caught := <-signals:
 			s := caught.(syscall.Signal)
-			f.pass(s, f.witness.claim(s))
-		case r, alive := <-f.link.received:
+			l.pass(s, l.monitor.claim(s))
+		case m, alive := <-l.conn.received:
 			if !alive {
 				return
 			}
-			f.note(r)
+			l.handle(m)
 		}
 	}
 }
 
-func (f *front) pass(s syscall.Signal, toGroup bool) {
-	f.interrupted = f.interrupted || s == syscall.SIGINT
-	f.link.send(order{Signal: s, ToGroup: toGroup})
+func (l *launcher) pass(s syscall.Signal, toGroup bool) {
+	l.interrupted = l.interrupted || s == syscall.SIGINT
+	l.conn.send(toGuardian{Signal: s, ToGroup: toGroup})
 }
 
-func (f *front) note(r report) {
-	f.commandRuns = r != treeSettled
-	if r == commandEnded {
-		for s := range f.witness.unclaimed() {
-			f.pass(s, true)
+func (l *launcher) handle(m toLauncher) {
+	switch m {
+	case commandStarting:
+		l.commandRuns = true
+	case commandEnded:
+		for s := range l.monitor.unclaimed() {
+			l.pass(s, true)
 		}
-		f.link.send(order{Last: true})
+		l.conn.send(toGuardian{Ack: true})
+	case cleanupDone:
+		l.commandRuns = false
+	case ping:
+		l.conn.send(toGuardian{Ack: true})
 	}
 }
 
-// killOrphans gives no grace, since only the guardian knew when the lease ends.
+// killOrphans sends SIGKILL with no grace period, since only the guardian knew when the lease ends.
 func killOrphans(tree *proctree.Tree) error {
 	go proctree.Reap(func(int, syscall.WaitStatus) {})
 	giveUp := time.Now().Add(maxDying)

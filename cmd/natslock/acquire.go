@@ -1,0 +1,125 @@
+package main
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
+)
+
+// namedLeaseStays explains a grant that is not given back, because a retry with the same --lease may be using it.
+const namedLeaseStays = "the lease was granted, and keeps its lock until it is unlocked or ends"
+
+// waitFunc calls take, and returns the cause if a signal interrupted it, even where take succeeded.
+type waitFunc func(take func(context.Context) error) error
+
+// acquire calls take through wait, and shows the waiting line meanwhile. After an interruption it reports what
+// stays locked or queued, which the signal's exit code would hide.
+func (r *lockRequest) acquire(c *client.Client, wait waitFunc, opts client.Options, take func(context.Context, client.Options) error) error {
+	erase := r.showWaiting(c, &opts)
+	var takeErr error
+	err := wait(func(ctx context.Context) error {
+		takeErr = take(ctx, opts)
+		return takeErr
+	})
+	erase()
+	switch {
+	case !isInterruption(err):
+	case takeErr == nil && opts.Lease != "":
+		say("%s", namedLeaseStays)
+	case leftBehind(takeErr) != "":
+		say("%s", leftBehind(takeErr))
+	}
+	return err
+}
+
+func isInterruption(err error) bool {
+	return errors.As(err, new(guardian.Interrupt)) || errors.Is(err, guardian.ErrSuspended)
+}
+
+// leftBehind returns the part of err that says what the client could not withdraw, or "".
+func leftBehind(err error) string {
+	if !errors.Is(err, client.ErrNotWithdrawn) {
+		return ""
+	}
+	_, what, _ := strings.Cut(plain(err), client.ErrNotWithdrawn.Error())
+	return client.ErrNotWithdrawn.Error() + what
+}
+
+// suspendable calls attempt again each time Ctrl-Z has ended its wait and the job is continued. In between, nothing
+// is queued or held, so a stopped job holds nobody up. The time that it was stopped counts towards --wait.
+func suspendable(guard *guardian.Guardian, opts client.Options, attempt func(client.Options) error) error {
+	giveUpAt := time.Now().Add(opts.Wait)
+	for {
+		if err := attempt(opts); !errors.Is(err, guardian.ErrSuspended) {
+			return err
+		}
+		if interrupt, ok := errors.AsType[guardian.Interrupt](guard.AwaitResume()); ok {
+			return interrupted(interrupt.ExitCode())
+		}
+		if opts.Wait > 0 {
+			opts.Wait = max(time.Until(giveUpAt), 0)
+			opts.NoWait = opts.Wait == 0
+		}
+	}
+}
+
+// notObtained explains why taking a lock failed.
+func (r *lockRequest) notObtained(err error) error {
+	if isInterruption(err) {
+		return err
+	}
+	r.printReply(client.Message{}, err)
+	f := &failure{code: r.conflictCode}
+	switch refused, _ := errors.AsType[*client.ReplyError](err); {
+	case errors.Is(err, client.ErrLost) && !errors.Is(err, client.ErrUnavailable):
+		f.message, f.advice = "the command did not start: "+plain(err), "Try again."
+	case errors.Is(err, client.ErrCancelled):
+		f.message, f.advice = err.Error(), "Ask again if the lock is still wanted."
+	case errors.Is(err, client.ErrHeld):
+		f.message, f.advice = refusal(refused.Message.Reply), r.adviceOn(refused.Message.Reply)
+		if left := leftBehind(err); left != "" {
+			f.message += "; " + left
+		}
+	default:
+		return err
+	}
+	if r.quiet {
+		return exitWith(f.code)
+	}
+	return f
+}
+
+func refusal(reply protocol.Reply) string {
+	message := reply.Key + " is " + display.Held(reply.Holders, time.Now())
+	switch {
+	case reply.Attempts > 1:
+		return fmt.Sprintf("%s; gave up after %d attempts", message, reply.Attempts)
+	case reply.Waited.Duration() >= protocol.MinTTL:
+		return fmt.Sprintf("%s; gave up after %s", message, display.Span(reply.Waited.Duration()))
+	default:
+		return message
+	}
+}
+
+func (r *lockRequest) adviceOn(reply protocol.Reply) string {
+	if reply.Reason == protocol.ReasonMinHold {
+		return r.suggest("Try again then, or end the hold", "unlock", display.Word(reply.Key), "--force")
+	}
+	return r.suggest("Wait longer with --wait, or see who is in line", "status", display.Word(reply.Key))
+}
+
+// tellOfPrevious warns a person that the last holder did not finish.
+func tellOfPrevious(grant client.Grant) {
+	if previous := grant.Previous; previous != nil && previous.Ended != protocol.EndedReleased {
+		tell("the last lock on %s, of %s, ended as %s: that work may be half done",
+			grant.Key, cmp.Or(previous.Owner, "an unnamed owner"), previous.Ended)
+	}
+}
