@@ -54,8 +54,8 @@ func (s *Sidecar) HTTPAddr() string {
 }
 
 func (s *Sidecar) routes() http.Handler {
-	s.metrics.Gauge("ready", "1 if the store acknowledged a write just now, else 0.", func() int {
-		if s.checkStore() != nil {
+	s.metrics.Gauge("ready", "1 if /readyz is 200, else 0.", func() int {
+		if s.checkReady() != nil {
 			return 0
 		}
 		return 1
@@ -63,7 +63,7 @@ func (s *Sidecar) routes() http.Handler {
 	mux := http.NewServeMux()
 	mux.Handle("GET /metrics", s.metrics.Handler())
 	mux.Handle("GET /healthz", probe(func() error { return nil }))
-	mux.Handle("GET /readyz", probe(s.checkStore))
+	mux.Handle("GET /readyz", probe(s.checkReady))
 	return mux
 }
 
@@ -77,15 +77,15 @@ func probe(check func() error) http.HandlerFunc {
 	}
 }
 
-// checkStore asks the store itself: behind a cut leaf link, or on a server without a quorum, the connection looks fine.
-func (s *Sidecar) checkStore() error {
+// checkReady asks the store itself: behind a cut leaf link, or on a server without a quorum, the connection looks fine.
+func (s *Sidecar) checkReady() error {
 	ctx, cancel := context.WithTimeout(s.life, readyTimeout)
 	defer cancel()
 	if err := s.WaitReady(ctx); err != nil {
 		return err
 	}
 	if err := s.locker.Ping(ctx); err != nil {
-		return cmp.Or(context.Cause(s.life), s.link.trouble(), err)
+		return cmp.Or(context.Cause(s.life), s.connection.problem(), err)
 	}
-	return context.Cause(s.life)
+	return cmp.Or(context.Cause(s.life), s.conflicts.Err(), s.connection.denied.err(forRequests))
 }

@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -20,6 +21,15 @@ import (
 )
 
 func subject(op string) string { return "natslock.v1.locks." + op }
+
+// awaitAnswers returns once a sidecar takes requests on a subject of status.
+func awaitAnswers(t *testing.T, nc *nats.Conn, status string) {
+	t.Helper()
+	natstest.WaitFor(t, "an answer on "+status, func() bool {
+		answer, err := nc.Request(status, []byte(`{"key":"a"}`), time.Second)
+		return err == nil && kit.DecodeMsg(t, answer).Kind() == "success"
+	})
+}
 
 func wantStatusHeader(t *testing.T, reply kit.Reply, code string) {
 	t.Helper()
@@ -73,6 +83,61 @@ func TestRequestWithoutASafeReplySubjectIsDropped(t *testing.T) {
 		kit.Check(nc.PublishRequest(subject("lock"), replyTo, []byte(`{"key":"a"}`)))
 	}
 	kit.Request(t, nc, subject("lock"), `{"key":"a"}`).Is("success")
+}
+
+func TestDiscoveryAnswersNoStoreOrSystemSubject(t *testing.T) {
+	t.Parallel()
+	s := start(t)
+	nc := natstest.Connect(t, s.URL)
+	grant := kit.Ask(t, s.Socket, kit.Lock("k", "l")).Is("success")
+	var id micro.Ping
+	kit.Check(json.Unmarshal([]byte(kit.Request(t, nc, "$SRV.PING", "").Raw), &id))
+	unsafe := []string{"$KV.locks.k", "$SYS.watched", "natslock.hint.locks.watched"}
+	answers := make(chan *nats.Msg, 100)
+	for _, replyTo := range unsafe {
+		kit.Must(nc.ChanSubscribe(replyTo, answers))
+	}
+	for _, verb := range []string{"$SRV.PING", "$SRV.INFO", "$SRV.STATS"} {
+		for _, asked := range []string{verb, verb + ".natslock", verb + ".natslock." + id.ID} {
+			for _, replyTo := range unsafe {
+				kit.Check(nc.PublishRequest(asked, replyTo, nil))
+			}
+			kit.Contains(t, kit.Request(t, nc, asked, "").Raw, id.ID)
+		}
+	}
+	if len(answers) > 0 {
+		t.Errorf("%d answers went to %q", len(answers), unsafe)
+	}
+	kit.WantHeld(t, s.Socket, grant)
+}
+
+func TestServiceStatsCountRequestsAndErrors(t *testing.T) {
+	t.Parallel()
+	nc := natstest.Connect(t, start(t).URL)
+	kit.Request(t, nc, subject("lock"), kit.Lock("a", "l")).Is("success")
+	kit.Request(t, nc, subject("lock"), kit.Lock("a", "rival")).Is("failure")
+	kit.Request(t, nc, subject("lock"), `{"private":1}`).Is("invalid_request")
+	var stats micro.Stats
+	kit.Check(json.Unmarshal([]byte(kit.Request(t, nc, "$SRV.STATS.natslock", "").Raw), &stats))
+	got := stats.Endpoints[0]
+	if stats.Type != micro.StatsResponseType || got.NumRequests != 3 || got.NumErrors != 1 || got.LastError != "invalid_request" {
+		t.Errorf("the stats are %+v with %+v", stats, got)
+	}
+}
+
+func TestCancelOverNATSEndsAWaitEvenOnAFullSidecar(t *testing.T) {
+	t.Parallel()
+	s := start(t, func(c *sidecar.Config) { c.MaxRequests = 1 })
+	nc := natstest.Connect(t, s.URL)
+	const cancels = `natslock_requests_total{op="cancel",result="success"}`
+	kit.AwaitMetric(t, s.HTTPAddr(), cancels, 0)
+	grant := kit.Request(t, nc, subject("lock"), kit.Lock("a", "l")).Is("success")
+	next := kit.Inbox(t, nc, subject("lock"), `{"key":"a","lease":"w","wait_ms":60000,"events":true}`)
+	next().Is("waiting")
+	kit.Request(t, nc, subject("cancel"), `{"key":"a","lease":"w"}`).Is("success")
+	next().Is("failure", "cancelled")
+	kit.AwaitMetric(t, s.HTTPAddr(), cancels, 1)
+	kit.WantHeld(t, s.Socket, grant)
 }
 
 func TestSidecarsShareAQueueGroupAndAppearAsAService(t *testing.T) {

@@ -39,15 +39,20 @@ func (s *Sidecar) reportStart() {
 		s.config.Logger.Warn("still waiting for the store; requests are answered unavailable", "error", err)
 		notify(daemon.SdNotifyReady + "\nSTATUS=Waiting for the store")
 	}
-	if s.WaitReady(context.Background()) == nil {
-		notify(daemon.SdNotifyReady + "\nSTATUS=Serving locks")
+	if s.WaitReady(context.Background()) != nil {
+		return
 	}
+	status := "Serving locks"
+	if s.conflicts.Err() != nil {
+		status = "Started in conflict with another bucket; see the log"
+	}
+	notify(daemon.SdNotifyReady + "\nSTATUS=" + status)
 }
 
 func notify(state string) { _, _ = daemon.SdNotify(false, state) }
 
-// announce says where the locks are and who can reach them.
-func (s *Sidecar) announce() {
+// logStart says where the locks are and who can reach them.
+func (s *Sidecar) logStart() {
 	log := s.config.Logger
 	switch {
 	case s.server == nil:
@@ -66,8 +71,8 @@ func (s *Sidecar) announce() {
 	}
 }
 
-func (s *Sidecar) announceReady() {
-	details := []any{"socket", s.config.Socket, "subject", protocol.Subject(s.locker.Domain(), s.config.Bucket, "*")}
+func (s *Sidecar) logReady() {
+	details := []any{"socket", s.config.Socket, "subject", protocol.Subject(s.conflicts.Domain(), s.config.Bucket, "*")}
 	if url := s.EmbeddedURL(); url != "" {
 		details = append(details, "nats", url)
 	}

@@ -14,6 +14,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/sidecar/internal/conflict"
 	"github.com/natslock/natslock/sidecar/internal/dispatch"
 	"github.com/natslock/natslock/sidecar/internal/embedded"
 	"github.com/natslock/natslock/sidecar/internal/metrics"
@@ -23,17 +24,19 @@ import (
 
 // Sidecar is a running sidecar.
 type Sidecar struct {
-	config  Config
-	metrics *metrics.Metrics
-	link    *link
+	config     Config
+	metrics    *metrics.Metrics
+	connection *connectionMonitor
 
 	// The parts, in the order in which they start. Those that have not are nil.
-	server  *embedded.Server
-	nc      *nats.Conn
-	locker  *kvlock.Locker
-	service *service.Service
-	http    *httpServer
-	socket  *socket.Server
+	server     *embedded.Server
+	nc         *nats.Conn
+	locker     *kvlock.Locker
+	conflicts  *conflict.Detector
+	dispatcher *dispatch.Dispatcher
+	service    *service.Service
+	http       *httpServer
+	socket     *socket.Server
 
 	life       context.Context // ends with the cause of a failure, or at Stop
 	end        context.CancelCauseFunc
@@ -51,15 +54,19 @@ func Start(config Config) (*Sidecar, error) {
 	}
 	s := &Sidecar{config: config, metrics: metrics.New(config.Version), ready: make(chan struct{})}
 	s.life, s.end = context.WithCancelCause(context.Background())
-	s.link = newLink(config.Logger, s.end)
+	s.connection = newConnectionMonitor(config.Logger, s.end)
 	for _, start := range []func() error{s.connect, s.startLocker, s.startFrontEnds} {
 		if err := start(); err != nil {
 			s.Stop()
 			return nil, err
 		}
 	}
-	s.announce()
-	s.background.Go(s.openStore)
+	s.logStart()
+	s.background.Go(s.serve)
+	s.background.Go(func() { s.connection.denied.retry(s.life, s.nc) })
+	if s.server != nil {
+		s.background.Go(s.watchServer)
+	}
 	return s, nil
 }
 
@@ -71,7 +78,7 @@ func (s *Sidecar) connect() (err error) {
 		}
 		dial = s.server.Dial
 	}
-	s.nc, err = dial(append(s.link.options(), nats.Name("natslock "+s.config.Name))...)
+	s.nc, err = dial(append(s.connection.options(), nats.Name("natslock "+s.config.Name))...)
 	return wrongSetting(err) // it keeps trying a server that is away, so nothing else fails here
 }
 
@@ -103,61 +110,25 @@ func (s *Sidecar) startLocker() (err error) {
 // startFrontEnds opens the socket last, so that whoever finds it finds the rest.
 func (s *Sidecar) startFrontEnds() (err error) {
 	c := &s.config
-	dispatcher := dispatch.New(dispatch.Options{
-		Locker: s.locker, Metrics: s.metrics, MaxRequests: c.MaxRequests, MaxConnections: c.MaxConnections, Trouble: s.link.trouble,
+	s.conflicts = s.newConflictDetector()
+	s.dispatcher = dispatch.New(dispatch.Options{
+		Locker: s.locker, Metrics: s.metrics, MaxRequests: c.MaxRequests, MaxConnections: c.MaxConnections,
+		ConnectionProblem: s.connection.problem, Conflict: s.conflicts.Err,
 	})
-	s.service = service.New(s.nc, service.Identity{Bucket: c.Bucket, Sidecar: c.Name, Version: c.Version}, dispatcher, c.Logger)
+	s.service = service.New(service.Options{Conn: s.nc, Bucket: c.Bucket, Dispatcher: s.dispatcher, Log: c.Logger, Describe: s.describe})
 	if c.HTTPListen != "" {
 		if s.http, err = s.listenHTTP(); err != nil {
 			return err
 		}
 	}
-	if s.socket, err = socket.Listen(c.Socket, c.SocketMode, dispatcher, c.Logger); err != nil || !s.nc.IsConnected() {
+	if s.socket, err = socket.Listen(c.Socket, c.SocketMode, s.dispatcher, c.Logger); err != nil || !s.nc.IsConnected() {
 		return err
 	}
 	return s.service.Serve(s.likelyDomain())
 }
 
-// likelyDomain is the bucket's domain as far as that is known without the store.
-func (s *Sidecar) likelyDomain() string { return cmp.Or(s.config.Domain, s.nc.ConnectedDomain()) }
-
-// openStore takes requests over NATS even before the store answers, since `unavailable` says more than silence.
-func (s *Sidecar) openStore() {
-	if s.server != nil {
-		s.background.Go(s.followServer)
-	}
-	select {
-	case <-s.link.connected:
-	case <-s.life.Done():
-		return
-	}
-	if err := s.serveBucket(); err != nil {
-		s.end(err)
-		return
-	}
-	s.announceReady()
-	close(s.ready)
-}
-
-func (s *Sidecar) serveBucket() error {
-	if err := s.service.Serve(s.likelyDomain()); err != nil {
-		return err
-	}
-	if err := s.locker.WaitReady(s.life); err != nil {
-		return err
-	}
-	return s.service.Serve(s.locker.Domain())
-}
-
-func (s *Sidecar) followServer() {
-	select {
-	case err := <-s.server.Failed():
-		s.end(err)
-	case <-s.life.Done():
-	}
-}
-
-// WaitReady returns nil once the bucket is open. Else it returns the failure that ended the sidecar, or why it still waits.
+// WaitReady returns nil once the bucket is open, and the sidecar has looked for another that answers the same subjects.
+// Else it returns the failure that ended the sidecar, or why it still waits.
 func (s *Sidecar) WaitReady(ctx context.Context) error {
 	select {
 	case <-s.ready:
@@ -165,7 +136,7 @@ func (s *Sidecar) WaitReady(ctx context.Context) error {
 	case <-s.life.Done():
 		return context.Cause(s.life)
 	case <-ctx.Done():
-		return fmt.Errorf("the store is not ready: %w", cmp.Or(s.link.trouble(), s.locker.WaitReady(ctx), ctx.Err()))
+		return fmt.Errorf("the store is not ready: %w", cmp.Or(s.connection.problem(), s.locker.WaitReady(ctx), ctx.Err()))
 	}
 }
 

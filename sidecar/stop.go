@@ -8,6 +8,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/sidecar/internal/dispatch"
 	"github.com/natslock/natslock/sidecar/internal/embedded"
 	"github.com/natslock/natslock/sidecar/internal/service"
 	"github.com/natslock/natslock/sidecar/internal/socket"
@@ -26,6 +27,7 @@ func (s *Sidecar) Stop() {
 		ifStarted(s.service, (*service.Service).StopAccepting)
 		s.awaitCreation()
 		ifStarted(s.locker, (*kvlock.Locker).Close)
+		ifStarted(s.dispatcher, (*dispatch.Dispatcher).Close)
 		ifStarted(s.service, (*service.Service).Close)
 		ifStarted(s.socket, (*socket.Server).Close)
 		ifStarted(s.http, (*httpServer).close)

@@ -1,9 +1,10 @@
 // Package dispatch is the one way from a front end to the locks. It parses each
-// request, holds it to the sidecar's limits, hands it to kvlock and counts the answer.
+// request, checks it against the sidecar's limits, hands it to kvlock and counts the answer.
 package dispatch
 
 import (
 	"fmt"
+	"slices"
 	"sync/atomic"
 
 	"github.com/natslock/natslock/kvlock"
@@ -11,9 +12,11 @@ import (
 	"github.com/natslock/natslock/sidecar/internal/metrics"
 )
 
-// holdersReserve is how far beyond the limit on open requests a holder's own may go.
-// Without it a full queue would shut out the very unlock that it waits for.
-const holdersReserve = 10_000
+// reservedRequests is how far the reservedOps may go beyond the limit on open requests.
+// Without it, a full queue would shut out the unlock that it waits for, and the cancel that would shorten it.
+const reservedRequests = 10_000
+
+var reservedOps = []protocol.Op{protocol.OpUnlock, protocol.OpRenew, protocol.OpForceUnlock, protocol.OpCancel}
 
 // Options are what a Dispatcher works with.
 type Options struct {
@@ -22,23 +25,31 @@ type Options struct {
 	MaxRequests    int
 	MaxConnections int
 
-	// Trouble returns what is known to be wrong with the link to NATS, if anything. It must not block.
-	Trouble func() error
+	// ConnectionProblem returns what is known to be wrong with the connection to NATS, if anything.
+	// Conflict returns an error while another bucket answers this one's subjects. Neither may block.
+	ConnectionProblem, Conflict func() error
 }
 
 // Dispatcher serves every front end of a sidecar.
 type Dispatcher struct {
 	Options
 	requests, connections gauge
+	startup               gate
 }
 
-// New returns a dispatcher with no sessions.
+// New returns a dispatcher with no sessions. It delays its replies until ConflictChecked.
 func New(options Options) *Dispatcher {
 	d := &Dispatcher{Options: options}
 	d.Metrics.Gauge("open_requests", "Requests that have no answer yet, and watches.", d.requests.value)
 	d.Metrics.Gauge("connections", "Open connections to the socket.", d.connections.value)
 	return d
 }
+
+// ConflictChecked says that Conflict can now be relied on, and sends the replies that waited for that.
+func (d *Dispatcher) ConflictChecked() { d.startup.openForGood() }
+
+// Close sends any replies that are still delayed. Call it after the locker has answered its open requests.
+func (d *Dispatcher) Close() { d.startup.refuseDelayed() }
 
 // Connect returns the session of a new socket connection, or why it is refused.
 func (d *Dispatcher) Connect(pid int) (*Session, *protocol.Error) {
@@ -57,8 +68,8 @@ func (d *Dispatcher) Connectionless() *Session {
 
 func (d *Dispatcher) admit(op protocol.Op) *protocol.Error {
 	limit := d.MaxRequests
-	if op == protocol.OpUnlock || op == protocol.OpRenew || op == protocol.OpForceUnlock {
-		limit += holdersReserve
+	if slices.Contains(reservedOps, op) {
+		limit += reservedRequests
 	}
 	if !d.requests.raise(limit) {
 		return overloaded(d.MaxRequests, "open requests", "NATSLOCK_MAX_REQUESTS")
@@ -76,7 +87,7 @@ func (d *Dispatcher) explain(err *protocol.Error) *protocol.Error {
 	if err == nil || err.Code != protocol.CodeUnavailable {
 		return err
 	}
-	if cause := d.Trouble(); cause != nil {
+	if cause := d.ConnectionProblem(); cause != nil {
 		return &protocol.Error{Code: err.Code, Message: fmt.Sprintf("%s (%v)", err.Message, cause)}
 	}
 	return err

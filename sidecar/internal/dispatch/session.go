@@ -1,6 +1,7 @@
 package dispatch
 
 import (
+	"cmp"
 	"context"
 	"sync"
 	"sync/atomic"
@@ -15,21 +16,22 @@ const maxOpenScans = 4
 
 // Session is the requests of one connection.
 type Session struct {
-	dispatcher *Dispatcher
-	locks      *kvlock.Session
-	scans      atomic.Int32
-	scanEnded  chan struct{}
-	unheard    atomic.Bool
+	dispatcher  *Dispatcher
+	locks       *kvlock.Session
+	overNATS    bool
+	scans       atomic.Int32
+	scanEnded   chan struct{}
+	repliesLost atomic.Bool
 
-	mu       sync.Mutex
-	open     int    // this session's share of the dispatcher's open requests
-	standing bool   // a watch, a bound lock or a grant with events has succeeded, so the connection itself matters
-	settled  func() // see WhenSettled
-	ended    bool
+	mu              sync.Mutex
+	open            int    // this session's share of the dispatcher's open requests
+	needsConnection bool   // a watch, a bound lock or a grant with events has succeeded, so the connection itself matters
+	settled         func() // see WhenSettled
+	ended           bool
 }
 
 func (d *Dispatcher) newSession(options kvlock.SessionOptions) *Session {
-	return &Session{dispatcher: d, locks: d.Locker.NewSession(options), scanEnded: make(chan struct{}, 1)}
+	return &Session{dispatcher: d, locks: d.Locker.NewSession(options), overNATS: options.Connectionless, scanEnded: make(chan struct{}, 1)}
 }
 
 // Handle starts the request in data, which it does not keep, and never blocks. subjectOp is as for
@@ -37,8 +39,11 @@ func (d *Dispatcher) newSession(options kvlock.SessionOptions) *Session {
 func (s *Session) Handle(data []byte, subjectOp protocol.Op, send func(protocol.Reply)) {
 	request, err := protocol.ParseRequest(data, subjectOp)
 	scans := request.Op == protocol.OpList || request.Op == protocol.OpWatch
-	if scans && s.unheard.Load() {
+	if scans && s.repliesLost.Load() {
 		return
+	}
+	if err == nil {
+		err = s.refuse(request.Op, s.dispatcher.Conflict())
 	}
 	if err == nil {
 		err = s.admit(request.Op)
@@ -52,11 +57,11 @@ func (s *Session) Handle(data []byte, subjectOp protocol.Op, send func(protocol.
 	if scans {
 		send = s.countScan(send)
 	}
-	s.locks.Submit(request, s.relay(request.Op, request.Bind || request.Events, send))
+	s.locks.Submit(request, s.relay(request, send))
 }
 
-// Unheard says that no reply reaches the client any more. Its unlocks are still carried out, but not its lists.
-func (s *Session) Unheard() { s.unheard.Store(true) }
+// RepliesLost says that no reply reaches the client any more. Its unlocks are still carried out, but not its lists.
+func (s *Session) RepliesLost() { s.repliesLost.Store(true) }
 
 func (s *Session) countScan(send func(protocol.Reply)) func(protocol.Reply) {
 	s.scans.Add(1)
@@ -72,6 +77,15 @@ func (s *Session) countScan(send func(protocol.Reply)) func(protocol.Reply) {
 	}
 }
 
+// refuse returns the error for a request that must not be answered from this bucket, if there is a cause.
+// A request over NATS may be meant for another bucket. On the socket only lock is refused, so that holders can finish.
+func (s *Session) refuse(op protocol.Op, cause error) *protocol.Error {
+	if cause != nil && (s.overNATS || op == protocol.OpLock) {
+		return &protocol.Error{Code: protocol.CodeUnavailable, Message: cause.Error()}
+	}
+	return nil
+}
+
 func (s *Session) admit(op protocol.Op) *protocol.Error {
 	err := s.dispatcher.admit(op)
 	if err == nil {
@@ -82,21 +96,35 @@ func (s *Session) admit(op protocol.Op) *protocol.Error {
 	return err
 }
 
-// relay frees a request's place before it sends the answer, so that a client may send its next at once.
-func (s *Session) relay(op protocol.Op, stands bool, send func(protocol.Reply)) func(protocol.Reply) {
-	return func(reply protocol.Reply) {
+// relay returns the function through which the locker's replies to one request reach send.
+func (s *Session) relay(request protocol.Request, send func(protocol.Reply)) func(protocol.Reply) {
+	op, keepsConnection, gate := request.Op, request.Bind || request.Events, &s.dispatcher.startup
+	deliver := func(reply protocol.Reply, refusal error) {
 		reply.Error = s.dispatcher.explain(reply.Error)
+		// A request that was open when a conflict began must not be told of a grant either.
+		if err := s.refuse(op, cmp.Or(refusal, s.dispatcher.Conflict())); err != nil && reply.Result != "" && reply.Error == nil {
+			reply = protocol.Request{ID: reply.ID, Key: reply.Key, Lease: reply.Lease}.ErrorReply(err)
+		}
 		s.dispatcher.Metrics.Sent(op, &reply)
 		s.mu.Lock()
 		defer s.mu.Unlock()
 		succeeded := reply.Result == protocol.ResultSuccess
-		s.standing = s.standing || succeeded && stands
+		s.needsConnection = s.needsConnection || succeeded && keepsConnection
+		// The request stops counting as open before its answer is sent, so that a client may send its next at once.
 		if reply.Result != "" && !s.ended && (op != protocol.OpWatch || !succeeded) {
 			s.open--
 			s.dispatcher.requests.Add(-1)
 		}
 		send(reply)
 		s.checkSettled()
+	}
+	return func(reply protocol.Reply) {
+		if gate.open.Load() {
+			deliver(reply, nil)
+			return
+		}
+		delayed := reply // so that only this rare path moves a reply to the heap
+		gate.delay(delayed, func(refusal error) { deliver(delayed, refusal) })
 	}
 }
 
@@ -110,7 +138,7 @@ func (s *Session) WhenSettled(f func()) {
 }
 
 func (s *Session) checkSettled() {
-	if s.settled != nil && s.open == 0 && !s.standing {
+	if s.settled != nil && s.open == 0 && !s.needsConnection {
 		s.settled()
 		s.settled = nil
 	}

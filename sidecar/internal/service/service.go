@@ -2,6 +2,7 @@
 package service
 
 import (
+	"crypto/rand"
 	"fmt"
 	"log/slog"
 	"strings"
@@ -9,99 +10,122 @@ import (
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/micro"
 
+	"github.com/natslock/natslock/internal/diagnosis"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/internal/dispatch"
 )
 
+// The subjects of natslock.
 const (
-	name            = "natslock"       // also of the queue group
-	hintPrefix      = "natslock.hint." // where sidecars tell each other of changes
-	protocolVersion = "1.0.0"
-	flushTimeout    = time.Second
+	RequestPrefix = "natslock.v1."
+	HintPrefix    = "natslock.hint." // where sidecars tell each other of changes
 )
 
-// Identity says which bucket a service answers for, and tells `nats micro info` who it is.
-type Identity struct{ Bucket, Sidecar, Version string }
+const (
+	name         = "natslock" // also of the queue group
+	flushTimeout = time.Second
+)
+
+// Options are what a Service works with.
+type Options struct {
+	Conn       *nats.Conn
+	Bucket     string
+	Dispatcher *dispatch.Dispatcher
+	Log        *slog.Logger
+
+	// Describe returns what `nats micro info` shows of this sidecar. The service fills in the bucket and the domain.
+	Describe func() diagnosis.Sidecar
+}
 
 // Service answers the requests for one bucket.
 type Service struct {
-	nc       *nats.Conn
-	identity Identity
-	session  *dispatch.Session
-	replies  *replier
+	Options
+	session *dispatch.Session
+	replies *replier
+	stats   *stats
+	id      string
 
-	mu      sync.Mutex
-	domain  string
-	current micro.Service
+	mu        sync.Mutex
+	domain    string
+	requests  *nats.Subscription // nil while it takes none
+	discovery []*nats.Subscription
 }
 
 // New returns a service that takes no requests until Serve.
-func New(nc *nats.Conn, identity Identity, dispatcher *dispatch.Dispatcher, log *slog.Logger) *Service {
-	return &Service{nc: nc, identity: identity, session: dispatcher.Connectionless(), replies: newReplier(nc, dispatcher, log)}
+func New(options Options) *Service {
+	return &Service{
+		Options: options, session: options.Dispatcher.Connectionless(), replies: newReplier(options.Conn, options.Dispatcher, options.Log),
+		stats: &stats{started: time.Now().UTC()}, id: rand.Text(),
+	}
 }
 
 // Serve takes requests on the subjects of the bucket in domain, and no longer on any others.
+// One subscription serves all operations: with one each, an unlock could overtake the lock that it cancels.
 func (s *Service) Serve(domain string) error {
+	defer s.flush()
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.current != nil && s.domain == domain {
+	if s.requests != nil && s.domain == domain {
 		return nil
 	}
-	s.unsubscribe()
-	current, err := micro.AddService(s.nc, s.config(domain))
+	s.leaveQueueGroup()
+	requests, err := s.Conn.QueueSubscribe(protocol.Subject(domain, s.Bucket, "*"), name, s.handle)
 	if err != nil {
 		return fmt.Errorf("cannot take requests over NATS: %w", err)
 	}
-	s.current, s.domain = current, domain
-	s.flush()
-	return nil
+	s.requests, s.domain = requests, domain
+	return s.startDiscovery()
 }
 
-// config has one endpoint for all operations: with one each, an unlock could overtake the lock that it cancels.
-func (s *Service) config(domain string) micro.Config {
-	return micro.Config{
-		Name: name, Version: protocolVersion, QueueGroup: name,
-		Description: "Locks with leases, fair queues and fencing tokens",
-		Metadata: map[string]string{
-			"bucket": s.identity.Bucket, "domain": domain, "sidecar": s.identity.Sidecar, "version": s.identity.Version,
-		},
-		Endpoint: &micro.EndpointConfig{Subject: protocol.Subject(domain, s.identity.Bucket, "*"), Handler: micro.HandlerFunc(s.handle)},
-	}
+// Withdraw takes no more requests until the next Serve. The sidecar can still be discovered, so that doctor can ask it why.
+func (s *Service) Withdraw() {
+	defer s.flush()
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.leaveQueueGroup()
 }
 
-func (s *Service) handle(request micro.Request) {
-	// With a reply subject such as $KV.…, the sidecar would write there with its own permissions.
-	replyTo, subject := request.Reply(), request.Subject()
-	if replyTo == "" || replyTo[0] == '$' || strings.HasPrefix(replyTo, hintPrefix) {
+// mayAnswer refuses a reply subject such as $KV.…, to which the sidecar would write with its own permissions.
+// Every answer of this package goes only to a subject that has passed it.
+func mayAnswer(replyTo string) bool {
+	return replyTo != "" && replyTo[0] != '$' && !strings.HasPrefix(replyTo, HintPrefix) && !strings.HasPrefix(replyTo, RequestPrefix)
+}
+
+func (s *Service) handle(request *nats.Msg) {
+	replyTo, subject := request.Reply, request.Subject
+	if !mayAnswer(replyTo) {
 		return
 	}
+	defer s.stats.countRequest()()
 	op := protocol.Op(subject[strings.LastIndexByte(subject, '.')+1:])
-	s.session.Handle(request.Data(), op, func(reply protocol.Reply) { s.replies.send(replyTo, reply) })
+	s.session.Handle(request.Data, op, func(reply protocol.Reply) {
+		if reply.Error != nil {
+			s.stats.countError(reply.Error.Code)
+		}
+		s.replies.send(replyTo, reply)
+	})
 }
 
-func (s *Service) unsubscribe() {
-	if s.current != nil {
-		_ = s.current.Stop()
-		s.current = nil
+func (s *Service) leaveQueueGroup() {
+	if s.requests != nil {
+		_ = s.requests.Drain()
+		s.requests = nil
 	}
 }
 
 func (s *Service) flush() {
-	if s.nc.IsConnected() {
-		_ = s.nc.FlushTimeout(flushTimeout)
+	if s.Conn.IsConnected() {
+		_ = s.Conn.FlushTimeout(flushTimeout)
 	}
 }
 
 // StopAccepting leaves the queue group, and returns once the requests that were on their way have started.
 func (s *Service) StopAccepting() {
-	s.mu.Lock()
-	defer s.mu.Unlock()
-	s.unsubscribe()
-	s.flush()
+	s.stopDiscovery()
+	s.Withdraw()
 	handled := make(chan struct{})
-	if s.nc.Barrier(func() { close(handled) }) == nil {
+	if s.Conn.Barrier(func() { close(handled) }) == nil {
 		select {
 		case <-handled:
 		case <-time.After(flushTimeout):

@@ -50,7 +50,7 @@ func (c connection) readRequests(life context.Context) {
 		c.session.Handle(line, "", send)
 		c.session.Pace(life)
 		if open := c.outbox.awaitRoom(); !open {
-			c.session.Unheard()
+			c.session.RepliesLost()
 		}
 	}
 }

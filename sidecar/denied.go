@@ -1,0 +1,135 @@
+package sidecar
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"maps"
+	"regexp"
+	"slices"
+	"strings"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+
+	"github.com/natslock/natslock/sidecar/internal/service"
+)
+
+// retryDeniedEvery is also how often the server logs a denial that lasts.
+const retryDeniedEvery = 2 * time.Second
+
+// deniedPattern reads the server's message, which is all that tells of a denied subscription.
+var deniedPattern = regexp.MustCompile(`Subscription to "(\S+)"(?: using queue "(\S+)")?`)
+
+// purpose is what a subscription is for. Its text says what a denial costs.
+type purpose string
+
+const (
+	forRequests     purpose = "not serving requests over NATS"
+	forHints        purpose = "not hearing from other sidecars"
+	forDiscovery    purpose = "not answering service discovery"
+	forStoreAnswers purpose = "not hearing the store's answers"
+)
+
+func purposeOf(subject string) purpose {
+	switch {
+	case strings.HasPrefix(subject, service.RequestPrefix):
+		return forRequests
+	case strings.HasPrefix(subject, service.HintPrefix):
+		return forHints
+	case strings.HasPrefix(subject, micro.APIPrefix+"."):
+		return forDiscovery
+	}
+	return forStoreAnswers
+}
+
+// deniedSubscriptions brings back the subscriptions that the server denied, once it allows them.
+// The server does not restore them when its permissions are reloaded, and does not say that they were.
+type deniedSubscriptions struct {
+	log *slog.Logger
+
+	mu      sync.Mutex
+	denials map[purpose]*denial // one example of each
+}
+
+type denial struct {
+	subject, queue string
+	err            error
+	retried        bool // the server has had another try, and has not denied it
+}
+
+func newDeniedSubscriptions(log *slog.Logger) *deniedSubscriptions {
+	return &deniedSubscriptions{log: log, denials: map[purpose]*denial{}}
+}
+
+// record reports whether err is the denial of a subscription, and if so remembers it.
+func (d *deniedSubscriptions) record(err error) bool {
+	match := deniedPattern.FindStringSubmatch(err.Error())
+	if match == nil || !errors.Is(err, nats.ErrPermissionViolation) {
+		return false
+	}
+	subject, queue := match[1], match[2]
+	p := purposeOf(subject)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.denials[p] == nil {
+		d.log.Warn(string(p)+"; trying again until the subscription is allowed", "error", err)
+	}
+	d.denials[p] = &denial{subject: subject, queue: queue, err: fmt.Errorf("%s: %w", p, err)}
+	return true
+}
+
+func (d *deniedSubscriptions) err(p purpose) error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if denied := d.denials[p]; denied != nil {
+		return denied.err
+	}
+	return nil
+}
+
+func (d *deniedSubscriptions) forget() {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	clear(d.denials)
+}
+
+// retry runs until ctx ends. It reconnects when a denial has ended, because that sends every subscription again,
+// also those that kvlock and nats.go own.
+func (d *deniedSubscriptions) retry(ctx context.Context, nc *nats.Conn) {
+	ticker := time.NewTicker(retryDeniedEvery)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-ctx.Done():
+			return
+		case <-ticker.C:
+		}
+		if allowed := d.tryEach(nc); allowed != "" {
+			d.log.Info("a subscription that was denied is now allowed; reconnecting to restore it", "subject", allowed)
+			_ = nc.ForceReconnect() // fails only on a closed connection
+		}
+	}
+}
+
+// tryEach returns a subject whose last try was not denied. If there is none, it tries each again and returns "".
+func (d *deniedSubscriptions) tryEach(nc *nats.Conn) (allowed string) {
+	for _, denied := range d.snapshot() {
+		if denied.retried { // a denial would have replaced this entry
+			return denied.subject
+		}
+		if trial, err := nc.QueueSubscribeSync(denied.subject, denied.queue); err == nil {
+			denied.retried = trial.Unsubscribe() == nil && nc.FlushTimeout(retryDeniedEvery/2) == nil
+		}
+	}
+	return ""
+}
+
+func (d *deniedSubscriptions) snapshot() []*denial {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	return slices.Collect(maps.Values(d.denials))
+}
