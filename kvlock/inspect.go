@@ -19,6 +19,7 @@ type BucketInfo struct {
 
 	Cluster         string // the cluster that holds the bucket, if there is one
 	Leader          string // the server that takes the writes
+	ServerVersion   string // of that server; empty before nats-server 2.11
 	Replicas        int
 	CurrentReplicas int // those that are up to date, with the leader
 
@@ -49,6 +50,7 @@ func (l *Locker) Bucket() BucketInfo {
 func bucketInfo(info store.Info) BucketInfo {
 	return BucketInfo{
 		Domain: info.Domain, Unsafe: info.Unsafe, ID: info.ID, Created: info.Created,
-		Cluster: info.Cluster, Leader: info.Leader, Replicas: info.Replicas, CurrentReplicas: info.CurrentReplicas,
+		Cluster: info.Cluster, Leader: info.Leader, ServerVersion: info.ServerVersion,
+		Replicas: info.Replicas, CurrentReplicas: info.CurrentReplicas,
 	}
 }

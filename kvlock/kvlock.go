@@ -119,6 +119,7 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 		keys:   keys{byName: map[string]*key{}}, alarms: newAlarms(), hints: newHints(), scans: newScans(),
 		waits: map[*wait]struct{}{},
 	}
+	bucket.Log = l.log
 	l.life, l.end = context.WithCancel(context.Background())
 	l.direct = l.NewSession(SessionOptions{PID: os.Getpid(), Connectionless: true})
 	l.background.Go(l.followStore)

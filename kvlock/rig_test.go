@@ -3,6 +3,7 @@ package kvlock_test
 import (
 	"bytes"
 	"context"
+	"errors"
 	"log/slog"
 	"strings"
 	"sync"
@@ -177,5 +178,15 @@ func equal[T comparable](t *testing.T, what string, got, want T) {
 	t.Helper()
 	if got != want {
 		t.Fatalf("%s: got %v, want %v", what, got, want)
+	}
+}
+
+// isUnusable checks for a refusal of the store that has each of the texts.
+func isUnusable(t *testing.T, err error, texts ...string) {
+	t.Helper()
+	for _, text := range texts {
+		if !errors.Is(err, kvlock.ErrUnusable) || !strings.Contains(err.Error(), text) {
+			t.Fatalf("got %v, want ErrUnusable with %q", err, text)
+		}
 	}
 }

@@ -25,9 +25,6 @@ const (
 	singlesAfterRefusal = 512
 )
 
-// batchNotTaken are the errors for which a server stores nothing of a batch: turned off, incomplete, too large, too many.
-var batchNotTaken = []jetstream.ErrorCode{10174, 10176, 10199, 10210}
-
 // batcher lets the writes of different keys share an fsync. Replicated buckets do that by themselves; a single replica does not.
 type batcher struct {
 	store *Store
@@ -53,8 +50,8 @@ type order struct {
 	err      error
 }
 
-func (s *Store) batchingPays(config *jetstream.StreamConfig) bool {
-	return config.Replicas == 1 && config.AllowAtomicPublish && !isOlder(s.nc.ConnectedServerVersion(), firstToShareFsync)
+func batchingPays(config *jetstream.StreamConfig) bool {
+	return config.Replicas == 1 && config.AllowAtomicPublish && !isOlder(config.Metadata[versionKey], firstToShareFsync)
 }
 
 func (b *batcher) write(ctx context.Context, w Write) (uint64, error) {
@@ -106,7 +103,7 @@ func (b *batcher) change(f func()) {
 
 func (b *batcher) sendBatch(ctx context.Context, batch []*queued) {
 	last, err := b.store.publishBatch(ctx, batch)
-	refused := errors.Is(err, ErrRefused) || slices.ContainsFunc(batchNotTaken, func(code jetstream.ErrorCode) bool { return hasCode(err, code) })
+	refused := errors.Is(err, ErrRefused) || hasCode(err, codeBatchesOff, codeBatchIncomplete, codeBatchTooLarge, codeTooManyBatches)
 	b.change(func() {
 		if b.batching = false; refused { // the refusal does not name the key
 			b.waiting, b.resting = append(batch, b.waiting...), len(batch)+singlesAfterRefusal

@@ -9,11 +9,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-	"golang.org/x/mod/semver"
 )
-
-// MinServerVersion is the oldest nats-server that locks are tested on.
-const MinServerVersion = "2.14.0"
 
 // Info is what the server says of the bucket.
 type Info struct {
@@ -25,6 +21,7 @@ type Info struct {
 	Created time.Time
 
 	Cluster, Leader           string
+	ServerVersion             string // of the leader; empty before nats-server 2.11
 	Replicas, CurrentReplicas int
 
 	MaxPayload int64
@@ -40,22 +37,32 @@ func (s *Store) Describe(ctx context.Context) (Info, error) {
 
 // Refresh asks about the bucket, and lets reads and writes go to it for as long as it is safe.
 func (s *Store) Refresh(ctx context.Context) (Info, error) {
-	if version := s.nc.ConnectedServerVersion(); version != "" && isOlder(version, MinServerVersion) {
-		return Info{}, s.shut(fmt.Errorf("%w: it runs nats-server %s; upgrade it to %s or later", ErrUnusable, version, MinServerVersion))
+	if version := s.nc.ConnectedServerVersion(); version != "" { // it is empty while there is no connection
+		if err := checkVersion("the connected server", version); err != nil {
+			return Info{}, s.shut(err)
+		}
 	}
 	found, err := s.look(ctx)
-	switch {
-	case err != nil:
+	if err != nil {
 		return Info{}, err
-	case len(found.info.Unsafe) > 0:
-		return Info{}, s.shut(fmt.Errorf("%w: in the bucket %s, %s; change that, or name a new bucket for natslock to create",
-			ErrUnusable, s.bucket, strings.Join(found.info.Unsafe, "; ")))
+	}
+	if err := s.check(&found.info); err != nil {
+		return Info{}, s.shut(err)
 	}
 	s.state.Store(&found)
 	return found.info, nil
 }
 
-func isOlder(version, than string) bool { return semver.Compare("v"+version, "v"+than) < 0 }
+func (s *Store) check(info *Info) error {
+	if err := checkVersion("the server that holds the bucket "+s.bucket, info.ServerVersion); err != nil {
+		return err
+	}
+	if len(info.Unsafe) > 0 {
+		return fmt.Errorf("%w: in the bucket %s, %s; change that, or name a new bucket for natslock to create",
+			ErrUnusable, s.bucket, strings.Join(info.Unsafe, "; "))
+	}
+	return nil
+}
 
 func (s *Store) shut(why error) error {
 	s.state.Store(&state{err: why})
@@ -76,13 +83,14 @@ func (s *Store) look(ctx context.Context) (state, error) {
 		return state{}, fmt.Errorf("JetStream does not answer: %w", err)
 	}
 	info := stream.CachedInfo()
-	return state{stream: stream, info: s.infoOf(info), batches: s.batchingPays(&info.Config)}, nil
+	return state{stream: stream, info: s.infoOf(info), batches: batchingPays(&info.Config)}, nil
 }
 
 func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {
 	config := &stream.Config
 	info := Info{Now: stream.TimeStamp, Domain: stream.Domain, Unsafe: s.unsafe(config), Replicas: config.Replicas, CurrentReplicas: 1}
 	info.Created, info.MaxPayload, info.MaxValue = stream.Created, s.nc.MaxPayload(), s.maxValue()
+	info.ServerVersion = config.Metadata[versionKey]
 	if config.RePublish != nil {
 		info.HintPrefix = strings.TrimSuffix(config.RePublish.Destination, ">")
 		info.ID = strings.TrimSuffix(strings.TrimPrefix(info.HintPrefix, s.hintRoot()), ".")

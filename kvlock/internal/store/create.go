@@ -14,50 +14,87 @@ import (
 const (
 	clusterReplicas = 3
 
-	codeNotClustered    = 10074
-	codeSubjectsOverlap = 10065
-
-	// A new bucket's first revision is the number of ticks since the start of firstYear, so that tokens go on
-	// rising over a bucket that is created anew. Until lastYear has ended, they stay below 2^53.
+	// A new bucket's first revision is the number of ticks since the start of firstYear, so that tokens keep
+	// rising when a bucket is deleted and created again. Until lastYear has ended, they stay below 2^53.
 	tick                = 10 * time.Microsecond
 	firstYear, lastYear = 2026, 2069
 
-	askTimeWithin = 500 * time.Millisecond
+	timeSubject = "$SYS.REQ.USER.INFO"
+	timeTimeout = 500 * time.Millisecond
+	// maxClockError is how far the clock that set the first revision may be from the bucket's, without a warning.
+	maxClockError = time.Minute
 )
 
-// Create makes the bucket, unless another sidecar is faster. For 0 replicas it takes 3 on a cluster, else 1.
+// Create makes the bucket, unless another sidecar is faster. For 0 replicas it takes 3 where the server and the account allow that, else 1.
 func (s *Store) Create(ctx context.Context, replicas int) error {
-	first, err := firstRevision(s.serverTime(ctx))
+	start, timeErr := s.serverTime(ctx)
+	if timeErr != nil {
+		start = time.Now()
+	}
+	first, err := firstRevision(start)
 	if err != nil {
 		return err
 	}
-	_, err = s.js.CreateStream(ctx, s.settings(cmp.Or(replicas, clusterReplicas), first))
-	if replicas == 0 && hasCode(err, codeNotClustered) {
-		_, err = s.js.CreateStream(ctx, s.settings(1, first))
+	config := s.settings(cmp.Or(replicas, clusterReplicas), first)
+	stream, err := s.js.CreateStream(ctx, config)
+	noTier := hasCode(err, codeNoTier)
+	if replicas == 0 && (noTier || hasCode(err, codeNotClustered)) {
+		config.Replicas = 1
+		stream, err = s.js.CreateStream(ctx, config)
 	}
-	switch {
-	case err == nil || errors.Is(err, jetstream.ErrStreamNameAlreadyInUse):
+	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
 		return nil
+	} else if err != nil {
+		return s.explainCreate(err, config.Replicas)
+	}
+	if noTier {
+		s.Log.Warn("the account allows no stream of 3 replicas, so the bucket has one replica; locking stops while its server is down")
+	}
+	s.warnOfClock(start.Sub(stream.CachedInfo().Created), timeErr)
+	return nil
+}
+
+func (s *Store) explainCreate(err error, replicas int) error {
+	switch {
 	case hasCode(err, codeNotClustered):
 		return fmt.Errorf("%w: the bucket %s is to have %d replicas, but the server is in no cluster", ErrUnusable, s.bucket, replicas)
+	case hasCode(err, codeNoTier):
+		return fmt.Errorf("%w: the bucket %s is to have %d replicas, but the account has no R%d tier; ask for a number that it has",
+			ErrUnusable, s.bucket, replicas, replicas)
 	case hasCode(err, codeSubjectsOverlap):
 		return fmt.Errorf("%w: another stream takes the subjects of the bucket %s", ErrUnusable, s.bucket)
 	}
-	return fmt.Errorf("the bucket %s cannot be created with %d replicas: %w", s.bucket, cmp.Or(replicas, clusterReplicas), err)
+	return fmt.Errorf("the bucket %s cannot be created with %d replicas: %w", s.bucket, replicas, err)
 }
 
-// serverTime is this host's own where the server will not tell. Before there is a stream, JetStream's replies have no time.
-func (s *Store) serverTime(ctx context.Context) time.Time {
-	ctx, cancel := context.WithTimeout(ctx, askTimeWithin)
+// warnOfClock says so if the first revision came from a doubtful clock. The bucket's own clock is known only once it exists.
+func (s *Store) warnOfClock(ahead time.Duration, timeErr error) {
+	const risk = "; if that clock is wrong, tokens can fall when one bucket replaces another"
+	switch {
+	case timeErr != nil:
+		s.Log.Warn("the server did not tell its time, so the new bucket's tokens start from this host's clock"+risk,
+			"ahead_by", ahead.Round(time.Second), "cure", "let this user publish to "+timeSubject, "error", timeErr)
+	case ahead.Abs() > maxClockError:
+		s.Log.Warn("the new bucket's tokens start from the connected server's clock, which differs from that of the bucket's server"+risk,
+			"ahead_by", ahead.Round(time.Second))
+	}
+}
+
+// serverTime asks the connected server. JetStream's own replies have no time until there is a stream.
+func (s *Store) serverTime(ctx context.Context) (time.Time, error) {
+	ctx, cancel := context.WithTimeout(ctx, timeTimeout)
 	defer cancel()
-	var about struct {
+	reply, err := s.nc.RequestWithContext(ctx, timeSubject, nil)
+	if err != nil {
+		return time.Time{}, err
+	}
+	var user struct {
 		Server struct{ Time time.Time }
 	}
-	reply, err := s.nc.RequestWithContext(ctx, "$SYS.REQ.USER.INFO", nil)
-	if err != nil || json.Unmarshal(reply.Data, &about) != nil || about.Server.Time.IsZero() {
-		return time.Now()
+	if json.Unmarshal(reply.Data, &user) != nil || user.Server.Time.IsZero() {
+		return time.Time{}, errors.New("the reply has no time")
 	}
-	return about.Server.Time
+	return user.Server.Time, nil
 }
 
 func firstRevision(now time.Time) (uint64, error) {
@@ -66,9 +103,4 @@ func firstRevision(now time.Time) (uint64, error) {
 			now.UTC().Format(time.DateOnly), firstYear, lastYear)
 	}
 	return uint64(now.Sub(time.Date(firstYear, 1, 1, 0, 0, 0, 0, time.UTC))/tick) + 1, nil
-}
-
-func hasCode(err error, code jetstream.ErrorCode) bool {
-	refusal, ok := errors.AsType[*jetstream.APIError](err)
-	return ok && refusal.ErrorCode == code
 }

@@ -1,6 +1,7 @@
 package store
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -57,9 +58,14 @@ func (s *Store) subjectsAtOnce(ctx context.Context, stream jetstream.Stream, vis
 
 // subjectsInTurn reads to the stream's end, so a key that is written meanwhile comes later, or twice.
 func (s *Store) subjectsInTurn(ctx context.Context, stream jetstream.Stream, visit func(subject string)) error {
-	consumer, err := stream.CreateConsumer(ctx, jetstream.ConsumerConfig{
+	config := jetstream.ConsumerConfig{
 		HeadersOnly: true, AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdle,
-	})
+	}
+	consumer, err := stream.CreateConsumer(ctx, config)
+	if hasCode(err, codeNoTier) {
+		config.Replicas = stream.CachedInfo().Config.Replicas
+		consumer, err = stream.CreateConsumer(ctx, config)
+	}
 	if err != nil {
 		return err
 	}
@@ -69,7 +75,8 @@ func (s *Store) subjectsInTurn(ctx context.Context, stream jetstream.Stream, vis
 
 // readSubjects uses no FetchNoWait, which drops what a slow link has not brought within a second.
 func readSubjects(ctx context.Context, consumer jetstream.Consumer, visit func(subject string)) error {
-	messages, err := consumer.Messages(jetstream.PullMaxMessages(namesInFlight))
+	serverLimit := cmp.Or(consumer.CachedInfo().Config.MaxRequestBatch, namesInFlight) // its max_request_batch, if it has one
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(min(namesInFlight, serverLimit)))
 	if err != nil {
 		return err
 	}

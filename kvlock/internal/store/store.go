@@ -5,6 +5,7 @@ package store
 import (
 	"context"
 	"errors"
+	"log/slog"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
@@ -31,6 +32,8 @@ func (notSent) Is(target error) bool { return target == ErrNotSent }
 
 // Store is one bucket. It is safe for concurrent use.
 type Store struct {
+	Log *slog.Logger // for what an operator should know; set it before the first call
+
 	nc     *nats.Conn
 	js     jetstream.JetStream
 	bucket string
@@ -52,7 +55,7 @@ type state struct {
 
 // New returns the store of a bucket, in a JetStream domain or in the server's own for "". It sends nothing.
 func New(nc *nats.Conn, bucket, domain string) (s *Store, err error) {
-	s = &Store{nc: nc, bucket: bucket, keyPrefix: "$KV." + bucket + "."}
+	s = &Store{Log: slog.New(slog.DiscardHandler), nc: nc, bucket: bucket, keyPrefix: "$KV." + bucket + "."}
 	s.state.Store(&state{err: errNotOpen})
 	s.batcher.store = s
 	if domain == "" {

@@ -15,9 +15,6 @@ import (
 )
 
 const (
-	codeWrongRevision = 10071
-	codeWriteInFlight = 10164
-
 	probeName = "natslock.probe" // no key's name has a dot
 	probeTTL  = 2 * time.Second
 )

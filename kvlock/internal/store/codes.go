@@ -1,0 +1,27 @@
+package store
+
+import (
+	"errors"
+	"slices"
+
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// The codes of JetStream's errors.
+const (
+	codeSubjectsOverlap = 10065
+	codeWrongRevision   = 10071
+	codeNotClustered    = 10074
+	codeNoTier          = 10120 // the account has no limits for that number of replicas, and so may not use it
+	codeWriteInFlight   = 10164
+	codeBatchesOff      = 10174
+	codeBatchIncomplete = 10176
+	codeBatchTooLarge   = 10199
+	codeTooManyBatches  = 10210
+)
+
+// hasCode reports whether err is a JetStream error with one of the codes.
+func hasCode(err error, codes ...jetstream.ErrorCode) bool {
+	refusal, ok := errors.AsType[*jetstream.APIError](err)
+	return ok && slices.Contains(codes, refusal.ErrorCode)
+}
