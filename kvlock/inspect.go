@@ -41,11 +41,7 @@ func Inspect(ctx context.Context, nc *nats.Conn, options Options) (BucketInfo, e
 
 // Bucket describes the Locker's bucket as the server last did, and sends nothing. RoundTrip is 0, and so
 // is every other field until the bucket is open.
-func (l *Locker) Bucket() BucketInfo {
-	l.mu.Lock()
-	defer l.release()
-	return bucketInfo(l.health.info)
-}
+func (l *Locker) Bucket() BucketInfo { return bucketInfo(l.health.Info()) }
 
 func bucketInfo(info store.Info) BucketInfo {
 	return BucketInfo{

@@ -1,14 +1,15 @@
 // Package kvlock keeps locks in a JetStream KV bucket. It is all that a Go program with a NATS connection
 // needs: its locks are the same as those of the sidecars on that bucket.
 //
-// The package is the loop around the key drivers. It gives them the time, makes their reads and
-// writes, and sends their replies. Every decision is theirs; see docs/architecture.md.
+// The package checks each request and hands it to one of the parts under internal/, which
+// docs/architecture.md describes.
 package kvlock
 
 import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -18,8 +19,14 @@ import (
 
 	"github.com/nats-io/nats.go"
 
-	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/health"
+	"github.com/natslock/natslock/kvlock/internal/loop"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/kvlock/internal/scan"
+	"github.com/natslock/natslock/kvlock/internal/serial"
 	"github.com/natslock/natslock/kvlock/internal/store"
+	"github.com/natslock/natslock/kvlock/internal/watch"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -78,31 +85,21 @@ func (o Options) shownName() string {
 
 // Locker serves lock requests from one bucket. It is safe for concurrent use.
 type Locker struct {
-	nc      *nats.Conn
-	store   *store.Store
 	options Options
 	log     *slog.Logger
 	direct  *Session // of Do
 
+	loop    *loop.Loop // serves the requests on one key
+	scanner *scan.Scanner
+	watches *watch.Hub
+	health  *health.Monitor
+	replies serial.Queue  // makes every call to the caller's code
+	scans   chan struct{} // has an element for each list or watch that is not answered yet
+
 	life       context.Context
-	end        context.CancelFunc
+	end        context.CancelCauseFunc
 	background sync.WaitGroup
 	closing    sync.Once
-
-	mu      sync.Mutex // guards all below, and is given up with release
-	node    driver.Node
-	keys    keys
-	alarms  alarms
-	slots   slots
-	outbox  outbox
-	errands errands
-	hints   hints
-	health  health
-	scans   scans
-	watches watches
-	waits   map[*wait]struct{}
-	stats   Stats
-	refusal string // why no request is taken any more
 }
 
 // Start returns a Locker at once, and opens the bucket in the background, for as long as that takes.
@@ -112,20 +109,31 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Locker{
-		nc: nc, store: bucket, options: options, log: cmp.Or(options.Logger, slog.Default()),
-		health: health{lookNow: make(chan struct{}, 1)},
-		node:   driver.Node{ID: rand.Text()[:nodeIDLength], Name: options.shownName()},
-		keys:   keys{byName: map[string]*key{}}, alarms: newAlarms(), hints: newHints(), scans: newScans(),
-		waits: map[*wait]struct{}{},
-	}
+	l := &Locker{options: options, log: cmp.Or(options.Logger, slog.Default()), scans: make(chan struct{}, maxOpenScans)}
 	bucket.Log = l.log
-	l.life, l.end = context.WithCancel(context.Background())
+	l.life, l.end = context.WithCancelCause(context.Background())
+	l.loop = loop.Start(loop.Config{
+		ID: rand.Text()[:nodeIDLength], Name: options.shownName(), Store: bucket, Log: l.log, Replies: &l.replies, OnTransition: l.report,
+	})
+	l.scanner = scan.New(bucket, l.loop.ServerClock)
+	l.watches = watch.New(watch.Config{Store: bucket, Scanner: l.scanner, Clock: l.loop.ServerClock, Replies: &l.replies})
+	l.health = health.New(l.life, health.Config{Conn: nc, Store: bucket, Replicas: options.Replicas, Loop: l.loop, Log: l.log, CatchUp: l.catchUp})
 	l.direct = l.NewSession(SessionOptions{PID: os.Getpid(), Connectionless: true})
-	l.background.Go(l.followStore)
-	l.background.Go(l.runAlarms)
-	l.background.Go(l.runHints)
+	l.background.Go(l.health.Run)
+	l.background.Go(func() { l.watches.Run(l.life) })
 	return l, nil
+}
+
+func (l *Locker) catchUp(bucket store.Info) {
+	l.loop.CatchUp()
+	l.watches.CatchUp(bucket.ID)
+}
+
+// report passes on a transition that this Locker has written. A grant that no client knew of does not count.
+func (l *Locker) report(_ string, t rules.Transition) {
+	if t.Event == record.Ended && !t.Revoked && l.options.OnEnded != nil {
+		l.options.OnEnded(protocol.Ending(t.How), t.Held)
+	}
 }
 
 // Open is [Start] and [Locker.WaitReady].
@@ -141,45 +149,25 @@ func Open(ctx context.Context, nc *nats.Conn, options Options) (*Locker, error) 
 	return l, nil
 }
 
+// WaitReady returns nil once the bucket is open, and an error that wraps [ErrUnusable] if it never will be.
+// If ctx ends first, it returns what the store last said.
+func (l *Locker) WaitReady(ctx context.Context) error { return l.health.WaitReady(ctx) }
+
+// Ping returns nil if a lock could be granted now. It asks the store, since a cut leaf link leaves the connection up.
+func (l *Locker) Ping(ctx context.Context) error { return l.health.Ping(ctx) }
+
+// Domain returns the JetStream domain that holds the bucket, or "" for none. It is known once the bucket is open.
+func (l *Locker) Domain() string { return cmp.Or(l.health.Info().Domain, l.options.Domain) }
+
 // Close answers the open requests and stops the renewals. It releases no lock.
 func (l *Locker) Close() {
 	l.closing.Do(func() {
-		l.stopDrivers((*driver.Driver).Stop)
-		ctx, cancel := context.WithTimeout(l.life, closeWithin)
-		defer cancel()
-		l.await(ctx, func() bool { return l.keys.busy() == 0 })
-
-		l.end()
-		l.stopDrivers((*driver.Driver).Abort)
+		l.loop.Close(stopping, closeWithin)
+		l.end(errors.New(stopping))
 		l.background.Wait()
-		l.dropAll()
-		l.await(context.Background(), func() bool { return l.outbox.empty() && !l.errands.running })
+		l.awaitScans()
+		l.replies.Wait()
 	})
-}
-
-func (l *Locker) stopDrivers(stop func(d *driver.Driver, why string)) {
-	l.mu.Lock()
-	defer l.release()
-	l.refuseAll(stop, stopping)
-}
-
-// refuseAll takes no more requests, and ends those that are open as stop does.
-func (l *Locker) refuseAll(stop func(d *driver.Driver, why string), why string) {
-	l.refusal = why
-	for _, k := range l.keys.byName {
-		k.Tick(now())
-		stop(k.Driver, why)
-		l.step(k)
-	}
-}
-
-func (l *Locker) dropAll() {
-	l.mu.Lock()
-	defer l.release()
-	for _, k := range l.keys.byName {
-		l.drop(k)
-	}
-	l.endWatches(func(*scan) bool { return true })
 }
 
 // Stats are a Locker's figures. The counts run from its start.
@@ -193,10 +181,4 @@ type Stats struct {
 }
 
 // Stats returns the figures as they are now.
-func (l *Locker) Stats() Stats {
-	l.mu.Lock()
-	defer l.release()
-	stats := l.stats
-	stats.Waiters, stats.BusyKeys = l.node.Waiters, l.keys.busy()
-	return stats
-}
+func (l *Locker) Stats() Stats { return Stats(l.loop.Stats()) }

@@ -3,17 +3,10 @@ package kvlock
 import (
 	"context"
 	"crypto/rand"
-	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/loop"
 	"github.com/natslock/natslock/protocol"
-)
-
-const (
-	// maxUnstarted is how many of a session's requests may have yet to reach the store before [Session.Pace] blocks.
-	maxUnstarted = 256
-	// silentAfter ends the pacing in an outage, when the requests behind a flood are owed their answers all the same.
-	silentAfter = 500 * time.Millisecond
 )
 
 // SessionOptions describe a client.
@@ -28,19 +21,22 @@ type SessionOptions struct {
 // Session is one client's connection. Its requests on one key start in the order of their submission.
 type Session struct {
 	locker    *Locker
+	requests  *loop.Session
 	connected bool
 
-	// The rest is under the Locker's mutex.
-	requests        *driver.Session
-	changes, others line // apart, since all clients without a connection share a session, and holders among them must get through
-	ended           bool
+	life context.Context // its watches end with it
+	end  context.CancelFunc
 }
 
 // NewSession returns a session, which the caller ends with Close or Abandon.
 func (l *Locker) NewSession(options SessionOptions) *Session {
-	l.mu.Lock()
-	defer l.release()
-	return &Session{locker: l, connected: !options.Connectionless, requests: l.node.NewSession(options.PID, !options.Connectionless)}
+	create := (*driver.Node).NewConnection
+	if options.Connectionless {
+		create = (*driver.Node).NewConnectionless
+	}
+	s := &Session{locker: l, requests: l.loop.NewSession(create, options.PID), connected: !options.Connectionless}
+	s.life, s.end = context.WithCancel(context.Background())
+	return s
 }
 
 // Do serves one request that needs no connection, and returns its answer. If ctx ends first, the request
@@ -64,22 +60,25 @@ func (s *Session) submit(asked protocol.Request, send func(protocol.Reply)) (wit
 	if request.Op == protocol.OpLock && request.Lease == "" {
 		request.Lease = rand.Text()
 	}
-	l := s.locker
-	l.mu.Lock()
-	defer l.release()
 	if fault == nil {
 		fault = s.refusal(request)
 	}
+	l := s.locker
 	switch {
 	case fault != nil:
-		l.outbox.send(send, asked.ErrorReply(fault))
-		return func() {}
+		return l.refuse(asked, send, fault)
 	case request.Op == protocol.OpList || request.Op == protocol.OpWatch:
-		return l.startScan(&scan{session: s, request: request, send: send})
-	case request.Op == protocol.OpForceUnlock:
-		send = l.logForced(request, send)
+		return s.startScan(request, send)
 	}
-	return l.startOnKey(s, request, l.logFaults(request.Key, send))
+	logged := l.logFaults(request.Key, send)
+	if request.Op == protocol.OpForceUnlock {
+		logged = l.logForced(request, logged)
+	}
+	withdraw, refusal := s.requests.Submit(request, logged)
+	if refusal != "" {
+		return l.refuse(asked, send, unavailable(refusal))
+	}
+	return withdraw
 }
 
 func (s *Session) refusal(request protocol.Request) *protocol.Error {
@@ -89,37 +88,24 @@ func (s *Session) refusal(request protocol.Request) *protocol.Error {
 			Message: "bind needs a connection whose end can be seen: use the socket, or set ttl_ms and renew"}
 	case request.Op == protocol.OpWatch && !s.connected:
 		return &protocol.Error{Code: protocol.CodeInvalidRequest, Field: "op", Message: "watch needs a connection: use the socket"}
-	case s.locker.refusal != "":
-		return unavailable(s.locker.refusal)
-	case s.ended:
-		return unavailable("the session has ended")
+	case request.Op != protocol.OpList && request.Op != protocol.OpWatch: // the loop checks the rest as it takes the request
+		return nil
+	case s.locker.loop.Refusal() != "":
+		return unavailable(s.locker.loop.Refusal())
+	case s.life.Err() != nil:
+		return unavailable(loop.SessionEnded)
 	}
 	return nil
 }
 
-func unavailable(message string) *protocol.Error {
-	return &protocol.Error{Code: protocol.CodeUnavailable, Message: message}
+func (l *Locker) refuse(request protocol.Request, send func(protocol.Reply), fault *protocol.Error) (withdraw func()) {
+	l.replies.Add(func() { send(request.ErrorReply(fault)) })
+	l.replies.Flush()
+	return func() {}
 }
 
-func (l *Locker) startOnKey(s *Session, request protocol.Request, send func(protocol.Reply)) (withdraw func()) {
-	k := l.keyNamed(request.Key)
-	switch {
-	case request.Op != protocol.OpLock && request.Op != protocol.OpStatus:
-		k.line = &s.changes
-	case k.standsIn == nil:
-		k.line = &s.others
-	}
-	r := k.Submit(now(), s.requests, request, send)
-	l.step(k)
-	return func() {
-		l.mu.Lock()
-		defer l.release()
-		if l.keys.byName[k.Key] == k { // else it was answered long ago
-			k.Tick(now())
-			r.Cancel()
-			l.step(k)
-		}
-	}
+func unavailable(message string) *protocol.Error {
+	return &protocol.Error{Code: protocol.CodeUnavailable, Message: message}
 }
 
 func (l *Locker) logForced(request protocol.Request, send func(protocol.Reply)) func(protocol.Reply) {
@@ -144,40 +130,16 @@ func (l *Locker) logFaults(key string, send func(protocol.Reply)) func(protocol.
 
 // Pace blocks while many of the session's requests have yet to reach a store that is answering. A caller that
 // reads requests from a client calls it before each, so that a flood waits in the client.
-func (s *Session) Pace(ctx context.Context) {
-	for left := s.paceFor(); left > 0 && ctx.Err() == nil; left = s.paceFor() {
-		limited, cancel := context.WithTimeout(ctx, left)
-		s.locker.await(limited, s.hasRoom)
-		cancel()
-	}
-}
-
-func (s *Session) hasRoom() bool { return s.requests.Unstarted() < maxUnstarted }
-
-func (s *Session) paceFor() time.Duration {
-	s.locker.mu.Lock()
-	defer s.locker.mu.Unlock()
-	if s.hasRoom() {
-		return 0
-	}
-	return s.locker.slots.lastAnswer.Add(silentAfter).Sub(now())
-}
+func (s *Session) Pace(ctx context.Context) { s.requests.Pace(ctx) }
 
 // Close ends a session whose client has closed or died. Its waiters leave the queue, and its bound locks are unlocked.
-func (s *Session) Close() { s.end(true) }
+func (s *Session) Close() {
+	s.end()
+	s.requests.Close()
+}
 
 // Abandon ends a session whose client may still be working. Its bound locks stay until their leases end.
-func (s *Session) Abandon() { s.end(false) }
-
-func (s *Session) end(clientClosed bool) {
-	l := s.locker
-	l.mu.Lock()
-	defer l.release()
-	s.ended = true
-	l.endWatches(func(w *scan) bool { return w.session == s })
-	for _, d := range s.requests.End(now(), clientClosed) {
-		if k := l.keys.byName[d.Key]; k != nil {
-			l.step(k)
-		}
-	}
+func (s *Session) Abandon() {
+	s.end()
+	s.requests.Abandon()
 }

@@ -1,34 +1,35 @@
-// Package driver runs one key for one sidecar, as a step machine. Requests, the store's
-// answers, hints and the time go in; reads, writes, replies and the next wake-up come out.
-// It has no clock, goroutine or I/O, so the simulation runs it as it is.
+// Package driver runs one key for one sidecar, as a step machine. Requests, the store's answers, hints and
+// the time go in. Reads, writes, replies and the next wake-up time come out. It has no clock, goroutine or
+// I/O, so the simulation runs it unchanged.
 //
-// All that is pending is folded into one draft of the record (fold.go), with a verdict for each
-// request. A verdict that changes anything, or says "not held", stands only once the draft's
-// revision-checked write is acknowledged. A refusal also stands on a read begun after it was due.
+// Each step goes one way:
+//
+//  1. admit.go picks the requests to serve, and ends the waits that were cancelled.
+//  2. fold.go applies the rules for all of them to one draft of the record, and gives each a verdict.
+//  3. io.go writes the draft, on condition that the key still has the revision that the driver saw.
+//  4. answer.go turns the verdicts into replies, once the store has acknowledged the write.
+//
+// The other files each hold one part of the driver's state.
 package driver
 
 import (
-	"container/heap"
-	"container/list"
-	"slices"
-	"time"
-
 	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
 	"github.com/natslock/natslock/protocol"
 )
 
 // Output is what the caller of [Driver.Step] must do.
 type Output struct {
-	Listen   bool      // pass on the key's hints and yields from now on, starting before IO
-	IO       *IO       // start it, and report with Done within IOTimeout
-	Yield    *Yield    // tell the other sidecars
-	Messages []Message // send them, in order
-	Endings  []rules.Ending
+	Listen      bool               // pass on the key's hints and yields from now on, starting before IO
+	IO          *IO                // start it, and report with Done within IOTimeout
+	Yield       *Yield             // tell the other sidecars
+	Messages    []Message          // send them, in order
+	Transitions []rules.Transition // what this sidecar's acknowledged writes have done
 
 	Wake    clock.Instant // step again by then
-	Starved bool          // step again as soon as I/O may start
-	Upkeep  bool          // it looks after holders or waiters, who should not wait behind new requests
+	Blocked bool          // step again as soon as I/O may start
+	Urgent  bool          // the I/O is for holders or waiters, who should not wait behind new requests
 	Idle    bool          // the driver has nothing to do, and may be dropped
 }
 
@@ -40,187 +41,68 @@ type Message struct {
 
 // Driver is one key on one sidecar. After any other call, the caller calls Step.
 type Driver struct {
-	Key  string
-	node *Node
-	now  clock.Instant
-	out  Output
+	Key   string
+	node  *Node
+	timer timer
+	out   Output
 
-	open       timers
-	inbox      []*Request // those that have not started, in order of arrival
-	inboxStale bool       // some of them have started since it was last cleared
-	due        []*Request // started lock requests whose attempt or last look is due
-
-	contenders map[rules.Lease]*contender
-	queue      list.List // of *contender, in order of arrival
-	listBy     clock.Instant
-
-	holds []*hold
-
-	base    base
-	link    link
-	chores  chores
-	yields  yields
-	stopped string // why no more is granted
+	requests    requests    // those that are not answered yet
+	contenders  contenders  // the lock requests among them, by lease and in queue order
+	attachments attachments // the grants that connections have bound or watch
+	snapshot    snapshot    // the record as last seen
+	store       storeIO     // the read or write in flight, and the pause after a failure
+	cleanup     cleanup     // what must still be written for requests that have gone
+	yields      yields      // which sidecar should write next
+	stopped     bool
 }
 
 // New returns the driver of a key of which nothing is known.
 func New(node *Node, key string) *Driver {
-	return &Driver{Key: key, node: node, base: unknownBase()}
+	return &Driver{Key: key, node: node, snapshot: snapshot{record: record.Empty(), guessed: true}}
 }
 
 // Submit takes a request that has been checked. A lock request has its lease.
 func (d *Driver) Submit(now clock.Instant, session *Session, request protocol.Request, send func(protocol.Reply)) *Request {
-	r := &Request{
-		Request: request, driver: d, session: session, send: send, serial: d.node.next(), lease: rules.LeaseOf(request.Lease),
-		arrived: now, due: now.Add(request.Wait.Duration()), giveUp: now.Add(request.Patience() + grace),
-	}
-	r.wake = r.giveUp
-	heap.Push(&d.open, r)
-	d.inbox = append(d.inbox, r)
-	session.open[r] = struct{}{}
-	session.unstarted++
-	d.base.expect(request.Op)
-	d.link.listens = d.link.listens || request.Events && session.connected // a loss may come before the grant's own ack
+	r := newRequest(d.node, now, session, request, send)
+	d.requests.add(r)
+	session.open[r] = d
+	d.snapshot.prepareFor(request.Op)
+	// The grant may be forced before its own write is acknowledged, and the client wants to hear of that.
+	d.store.contested = d.store.contested || request.Events && session.connected
 	return r
 }
 
-// Tick sets the time, ahead of a call that ends requests.
-func (d *Driver) Tick(now clock.Instant) { d.now = now }
+// Withdraw gives a request up. A grant that is on its way to it is given back.
+func (d *Driver) Withdraw(now clock.Instant, r *Request) {
+	d.timer.now = now
+	d.answer(r, r.withdrawn(now))
+}
 
-// Stop ends the lock requests and the renewals, and releases nothing. What is left to do is finished as usual.
-func (d *Driver) Stop(why string) {
-	d.stopped = why
+// Stop ends the lock requests and the renewals, and releases nothing. Other requests are finished as usual.
+func (d *Driver) Stop(now clock.Instant, why string) {
+	d.timer.now, d.stopped = now, true
 	d.failOpen(func(r *Request) bool { return r.Op == protocol.OpLock }, protocol.CodeUnavailable, why)
-	for len(d.holds) > 0 {
-		d.dropHold(d.holds[0])
-	}
+	d.attachments.removeAll()
 }
 
 // Abort answers every open request.
-func (d *Driver) Abort(why string) {
+func (d *Driver) Abort(now clock.Instant, why string) {
+	d.timer.now = now
 	d.failOpen(func(*Request) bool { return true }, protocol.CodeUnavailable, why)
 }
 
-func (d *Driver) failOpen(affected func(*Request) bool, code protocol.Code, message string) {
-	for _, r := range slices.SortedFunc(slices.Values(d.open), bySerial) {
-		if affected(r) {
-			r.fail(code, "", message)
-		}
+// Hint takes a record that the store says it has written. Hints may be dropped, late or out of order.
+func (d *Driver) Hint(revision uint64, value []byte) { d.snapshot.noteHint(revision, value) }
+
+// HintRevision has the key read again, unless the driver learns of a revision as high in another way.
+func (d *Driver) HintRevision(revision uint64) { d.snapshot.noteRevision(revision) }
+
+// Recheck has the key read again, as hints may have been missed.
+func (d *Driver) Recheck() { d.snapshot.noteRevision(anyRevision) }
+
+// Yield takes another sidecar's request to let it write first.
+func (d *Driver) Yield(now clock.Instant, yield Yield) {
+	if yield.From != d.node.ID {
+		d.yields.take(now, yield)
 	}
 }
-
-// Step does all that can be done at now. It starts I/O only if mayStart.
-func (d *Driver) Step(now clock.Instant, mayStart bool) Output {
-	d.now, d.out.Wake = now, clock.Never
-	if d.node.rolledBack {
-		d.failOpen((*Request).grants, protocol.CodeUnavailable, RolledBack)
-	}
-	d.adoptHint()
-	d.tendHolds()
-	for again := true; again; {
-		d.runTimers()
-		d.tendChores()
-		again = d.link.pending == nil && d.busy() && d.work(mayStart)
-	}
-	if len(d.open) > 0 {
-		d.wakeBy(d.open[0].wake)
-	}
-	d.out.Upkeep = len(d.holds) > 0 || len(d.open) > len(d.inbox) || d.chores.any()
-	d.out.Idle = d.link.pending == nil && !d.busy()
-	d.out.Listen = d.link.listens || d.link.writes >= listenAfterWrites || d.followed()
-	out := d.out
-	d.out = Output{}
-	return out
-}
-
-func (d *Driver) busy() bool { return len(d.open) > 0 || len(d.holds) > 0 || d.chores.any() }
-
-// followed reports whether somebody here waits to hear of a change.
-func (d *Driver) followed() bool {
-	return d.queue.Len() > 0 || slices.ContainsFunc(d.holds, func(h *hold) bool { return h.send != nil })
-}
-
-func (d *Driver) wakeBy(at clock.Instant) { d.out.Wake = min(d.out.Wake, at) }
-
-// reached reports whether at has come, and if not has the driver woken then.
-func (d *Driver) reached(at clock.Instant) bool {
-	if at > d.now {
-		d.wakeBy(at)
-	}
-	return at <= d.now
-}
-
-func (d *Driver) runTimers() {
-	d.due = slices.DeleteFunc(d.due, func(r *Request) bool { return r.wake != r.giveUp }) // first, as one may be due again at once
-	for len(d.open) > 0 && d.open[0].wake <= d.now {
-		if r := d.open[0]; r.giveUp <= d.now {
-			d.giveUp(r)
-		} else {
-			d.due = append(d.due, r)
-			r.wakeAt(r.giveUp)
-		}
-	}
-	if d.inboxStale {
-		d.inbox, d.inboxStale = slices.DeleteFunc(d.inbox, func(r *Request) bool { return r.started }), false
-	}
-	d.due = slices.DeleteFunc(d.due, func(r *Request) bool { return r.answered })
-}
-
-// giveUp answers a request for which the store has not been heard in time.
-func (d *Driver) giveUp(r *Request) {
-	if r.Op == protocol.OpUnlock {
-		d.cancelEarlier(r.lease, r)
-		d.cancelUnstarted(r)
-	}
-	if r.started && !r.contender.mayHold() {
-		if view := d.view(); view.Live(r.lease) == nil && !view.AdmitsSoon(r.claim(), rules.Place{}) {
-			d.timeOut(r, view)
-		}
-	}
-	r.fail(protocol.CodeUnavailable, "", d.link.explain())
-}
-
-// work makes one move, and reports whether another may be possible at once.
-func (d *Driver) work(mayStart bool) (again bool) {
-	switch {
-	case !d.node.Clock.Known():
-		d.out.Starved = true
-	case !d.reached(d.link.retryAt):
-	case d.base.outdated || d.base.rumour > d.base.highest:
-		d.read(mayStart)
-	case d.base.err != nil:
-		d.refuseUnreadable(mayStart)
-	default:
-		return d.carryOut(d.fold(), mayStart)
-	}
-	return false
-}
-
-func (d *Driver) carryOut(p *plan, mayStart bool) (again bool) {
-	if p.write {
-		d.write(p, mayStart)
-		return false
-	}
-	d.stopAsking()
-	if d.standOnRead(p) {
-		return true
-	}
-	if p.read || d.followed() && d.reached(d.base.asOf.Add(max(d.node.Poll, DefaultPoll))) {
-		d.read(mayStart)
-	}
-	if next, ok := p.draft.NextChange(); ok && len(d.open) > 0 {
-		d.wakeBy(d.node.Clock.When(d.now, next))
-	}
-	return false
-}
-
-func (d *Driver) refuseUnreadable(mayStart bool) {
-	d.failOpen(func(r *Request) bool { return r.arrived <= d.base.asOf }, protocol.CodeInternal,
-		"the stored record of this key cannot be read, as "+d.base.err.Error())
-	d.chores = chores{}
-	if len(d.open) > 0 {
-		d.read(mayStart)
-	}
-}
-
-func doubled(last, least time.Duration) time.Duration { return min(max(2*last, least), maxBackoff) }

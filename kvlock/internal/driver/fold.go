@@ -2,89 +2,138 @@ package driver
 
 import (
 	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
 	"github.com/natslock/natslock/protocol"
 )
 
-// plan is one fold: the next record, and what each request is told if it holds good.
-type plan struct {
-	at       clock.Instant
-	draft    *rules.Draft
-	verdicts []verdict
+// input is all that a fold looks at. The fold changes none of it, so a plan that is dropped leaves no trace.
+type input struct {
+	now  clock.Instant
+	node *Node
 
-	write    bool // the verdicts stand only if the draft is written
-	read     bool // something waits for a fresher base
-	hurry    bool // requests wait behind others, so no write is put off
-	unlisted bool // new waiters wait for a later write
+	record     *record.Record
+	asOf       clock.Instant // as in snapshot
+	mayBeStale bool
 
-	lists           bool // the draft has a queue of this sidecar
-	served          int  // queued contenders that the draft has as holders
-	orphans, closed int  // how many of those chores it does
+	changes     []*Request // unlock, renew, force_unlock and cancel, in order of arrival
+	locks       []*Request // the lock requests that are owed a verdict; the rest of the queue gets one only if granted
+	contenders  *contenders
+	attachments attachments
+	cleanup     cleanup
+
+	backlog   bool // requests wait behind these, so no write is put off
+	needsRead bool // a status waits for a fresher snapshot
 }
 
-// fold applies all that is pending to a draft of the base.
-func (d *Driver) fold() *plan {
-	p := &plan{at: d.now, draft: d.base.record.At(d.node.Clock.At(d.now)), write: d.suspect()}
-	changes, locks := d.admit(p)
-	d.cancelUnlockedElsewhere()
-	d.foldOrphans(p)
-	for _, r := range changes {
-		d.foldChange(p, r)
+// plan is the result of a fold: the next record, and what each request is told if that record is stored.
+type plan struct {
+	input
+	draft    *rules.Draft
+	verdicts []verdict
+	timer    timer
+
+	write bool // the verdicts count only once the draft is written
+	read  bool // something waits for a fresher snapshot
+
+	served      map[*contender]bool // the contenders that hold the key in the draft
+	hasQueue    bool                // the draft has a queue of this sidecar
+	queueChange rules.Urgency
+	listBy      clock.Instant // the new value of contenders.listBy
+}
+
+type verdictKind int
+
+const (
+	granted verdictKind = iota
+	repeated
+	renewed
+	removed
+	keptOut // a lock request cannot have the key now
+	replied // the request has changed no grant, and has its reply
+)
+
+// verdict is what a request is told if its plan is carried out.
+type verdict struct {
+	kind       verdictKind
+	request    *Request
+	reply      protocol.Reply
+	validUntil clock.Instant // of a lease
+	removal    *removal
+}
+
+// fold applies all that is pending on the key to one draft, so that one write serves many requests.
+// Whatever frees the key goes first, so that an unlock and the next grant share a write.
+func fold(in input) *plan {
+	p := &plan{
+		input: in, draft: in.node.draft(in.record, in.now), timer: timer{now: in.now, wake: clock.Never},
+		write: in.mayBeStale || in.cleanup.needsWrite(), read: in.needsRead,
 	}
-	d.foldClosed(p)
-	d.foldRenewals(p)
-	d.foldLocks(p, locks)
-	d.foldQueue(p)
+	p.giveBackAbandoned()
+	if in.cleanup.unknownCreate {
+		p.draft.OutlastDelayedWrite()
+	}
+	for _, r := range in.changes {
+		p.foldChange(r)
+	}
+	in.cleanup.disconnectClosed(p.draft)
+	p.foldRenewals()
+	p.foldLocks()
+	p.foldQueue()
 	return p
 }
 
-// admit returns the requests that this fold gives a verdict on. It answers those that only look.
-func (d *Driver) admit(p *plan) (changes, locks []*Request) {
-	var earlier order
-	locks = append(locks, d.due...)
-	for i, r := range d.inbox {
-		k := r.kind()
-		switch {
-		case !earlier.allows(r):
-			k, p.hurry = everyKind, true
-		case k == look:
-			d.look(p, r)
-		case k == change:
-			changes = append(changes, r)
-		default:
-			d.join(r)
-			locks = append(locks, r)
+// foldRenewals renews the bound grants whose time has come.
+func (p *plan) foldRenewals() {
+	for _, a := range p.attachments {
+		if !a.renews() || p.node.rolledBack || !p.timer.reached(a.renewAt()) {
+			continue
 		}
-		if !r.answered && i < len(d.inbox)-1 {
-			earlier.note(r, k)
+		if h := p.draft.ByToken(a.token); h != nil && h.Binding == a.session.id {
+			p.renewKnown(h, rules.Terms{})
+			p.write = true
 		}
 	}
-	p.hurry = p.hurry || len(d.inbox) >= maxUnlisted
-	return changes, locks
 }
 
-func (d *Driver) look(p *plan, r *Request) {
-	if !d.freshSince(r.arrived) {
-		p.read = true
-		return
-	}
-	status := d.view().Status(d.Key)
-	r.answer(protocol.Reply{Result: protocol.ResultSuccess, Holders: status.Holders, Waiters: status.Waiters, WaiterCount: status.WaiterCount})
-}
-
-// foldQueue brings this sidecar's queue in the draft up to date.
-func (d *Driver) foldQueue(p *plan) {
-	queue := d.ownQueue(p.draft.Listable(d.node.ID), p)
-	p.lists = len(queue.Waiters)+queue.More > 0
-	switch p.draft.SetQueue(queue) {
+// foldQueue brings this sidecar's queue in the draft up to date. When only the back of the queue has
+// changed, it delays the write for a moment, so that the change can share a write with the next lock or unlock.
+func (p *plan) foldQueue() {
+	queue := p.draft.Shorten(p.contenders.stored(p.node, p.served))
+	p.hasQueue, p.queueChange = queue.Size() > 0, p.draft.SetQueue(queue)
+	switch p.queueChange {
 	case rules.Urgent:
-		p.write = true
+		p.listBy, p.write = p.contenders.listBy, true
 	case rules.CanWait:
-		d.listWithin(listWithin)
-		p.unlisted = true
-		p.write = p.write || p.hurry || d.reached(d.listBy)
-	case rules.Unchanged:
-		d.listBy = 0
-		d.chores.listed = p.lists || p.write && d.chores.listed
+		p.listBy = earliest(p.contenders.listBy, p.now.Add(listWithin))
+		p.write = p.write || p.backlog || p.timer.reached(p.listBy)
 	}
+}
+
+// termsOf returns what a lock or renew request asks of its grant.
+func (p *plan) termsOf(r *Request) rules.Terms {
+	terms := rules.Terms{Requester: r.requester(), Lease: r.lease, Sidecar: p.node.Name, TTL: r.TTL.Duration()}
+	if r.Bind {
+		terms.Binding = r.session.id
+	}
+	if r.Op == protocol.OpLock {
+		terms.TTL, terms.MaxDuration, terms.MinHold = r.LeaseLength(), r.MaxDuration.Duration(), r.MinHold.Duration()
+		terms.CreatedBy = r.contender.grant.id
+	}
+	return terms
+}
+
+func (p *plan) succeed(kind verdictKind, r *Request, h *record.Holder) {
+	reply := protocol.Reply{
+		Result: protocol.ResultSuccess, State: protocol.StateFinished, Owner: h.Owner, Lease: r.Lease, Token: h.Token, Repeated: kind == repeated,
+	}
+	if kind != renewed {
+		reply.Previous = rules.ShowPrevious(h)
+	}
+	p.write = true
+	p.verdicts = append(p.verdicts, verdict{kind: kind, request: r, reply: reply, validUntil: p.now.Add(p.draft.Remaining(h))})
+}
+
+func (p *plan) reply(r *Request, reply protocol.Reply) {
+	p.verdicts = append(p.verdicts, verdict{kind: replied, request: r, reply: reply})
 }

@@ -6,6 +6,8 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
 )
 
 // RolledBack is why a sidecar that has seen its store go back grants nothing more.
@@ -17,7 +19,9 @@ type Node struct {
 	ID    string // of this run of the sidecar, and of no other
 	Name  string
 	Clock clock.Estimate
-	Poll  time.Duration
+	Poll  time.Duration // how often to read a key that is waited on, if less often than DefaultPoll
+
+	MaxRecordBytes int // 0 for no limit
 
 	Waiters int // queued on all keys
 
@@ -50,22 +54,29 @@ func (n *Node) Acked(revision, highestWhenSent uint64) {
 // HasRolledBack reports whether the store has been seen to go back.
 func (n *Node) HasRolledBack() bool { return n.rolledBack }
 
-func (n *Node) calmAt() clock.Instant {
+func (n *Node) draft(r *record.Record, now clock.Instant) *rules.Draft {
+	draft := rules.NewDraft(r, n.Clock.At(now))
+	draft.MaxBytes = n.MaxRecordBytes
+	return draft
+}
+
+// healthyAt returns from when the store has been answering promptly for long enough.
+func (n *Node) healthyAt() clock.Instant {
 	if n.lastTrouble == 0 {
 		return 0
 	}
-	return n.lastTrouble.Add(calmFor)
+	return n.lastTrouble.Add(healthyAfter)
 }
 
-func (n *Node) next() uint64 {
+func (n *Node) nextSerial() uint64 {
 	n.serial++
 	return n.serial
 }
 
-// stamp names a request or a connection among those of all sidecars.
-func (n *Node) stamp(serial uint64) string { return n.ID + "." + strconv.FormatUint(serial, 36) }
+// id names a request or a connection among those of all sidecars.
+func (n *Node) id(serial uint64) string { return n.ID + "." + strconv.FormatUint(serial, 36) }
 
-func (n *Node) owns(stamp string) bool {
-	id, _, _ := strings.Cut(stamp, ".")
-	return id == n.ID
+func (n *Node) owns(id string) bool {
+	node, _, _ := strings.Cut(id, ".")
+	return node == n.ID
 }

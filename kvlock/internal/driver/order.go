@@ -1,52 +1,52 @@
 package driver
 
 import (
-	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/protocol"
 )
 
-// kind is where in a fold a request is served: changes first, then the queue, then attempts.
+// kind is when a request is served within one step: a status first, then changes, then the queue, then attempts.
 type kind uint8
 
 const (
-	change kind = 1 << iota // unlock, renew, force_unlock
-	queued
-	attempt
-	look
-	everyKind = change | queued | attempt | look
+	kindStatus  kind = 1 << iota
+	kindChange       // unlock, renew, force_unlock, cancel
+	kindQueued       // a lock with wait_ms
+	kindAttempt      // any other lock
+	everyKind   = kindStatus | kindChange | kindQueued | kindAttempt
 )
 
 func (r *Request) kind() kind {
 	switch {
 	case r.Op == protocol.OpStatus:
-		return look
+		return kindStatus
 	case r.Op != protocol.OpLock:
-		return change
+		return kindChange
 	case r.queues():
-		return queued
+		return kindQueued
 	}
-	return attempt
+	return kindAttempt
 }
 
 // order keeps the requests of one connection, and those of one lease, in the order of their arrival.
-// A request joins a fold unless the fold would serve it ahead of an earlier one that has not started.
+// A request waits for the next fold if this one would serve it ahead of an earlier request that has not started.
 type order struct {
-	sessions map[*Session]kind
-	leases   map[rules.Lease]kind
+	sessions map[*Session]kind // the kinds of the earlier requests
+	leases   map[record.Lease]kind
 }
 
 // waitsFor returns the kinds of earlier requests that r may not share a fold with.
 func (r *Request) waitsFor() (inSession, inLease kind) {
-	inLease = everyKind &^ change
+	inLease = everyKind &^ kindChange
 	switch k := r.kind(); {
-	case k == look:
+	case k == kindStatus:
 		return everyKind, 0
-	case k == attempt:
-		return look, inLease
-	case k == queued || r.lease != "": // another lease's place in the queue is no concern of a change
-		return look | attempt, inLease
+	case k == kindAttempt:
+		return kindStatus, inLease
+	case k == kindQueued || r.lease != "": // a change to one lease does not depend on where another one queues
+		return kindStatus | kindAttempt, inLease
 	}
-	return everyKind &^ change, inLease
+	return everyKind &^ kindChange, inLease
 }
 
 func (o *order) allows(r *Request) bool {
@@ -54,10 +54,10 @@ func (o *order) allows(r *Request) bool {
 	return o.sessions[r.session]&inSession == 0 && o.leases[r.lease]&inLease == 0
 }
 
-// note has later requests wait for r as for one of kind k.
+// note makes later requests wait for r as they would for one of kind k.
 func (o *order) note(r *Request, k kind) {
 	if o.sessions == nil {
-		o.sessions, o.leases = map[*Session]kind{}, map[rules.Lease]kind{}
+		o.sessions, o.leases = map[*Session]kind{}, map[record.Lease]kind{}
 	}
 	if r.session.connected {
 		o.sessions[r.session] |= k

@@ -1,138 +1,95 @@
 package driver
 
 import (
-	"container/heap"
+	"cmp"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
-	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/protocol"
 )
 
 // Request is a request from its arrival to its answer.
 type Request struct {
 	protocol.Request
-	driver  *Driver
 	session *Session
 	send    func(protocol.Reply)
-	serial  uint64
-	lease   rules.Lease
+	serial  uint64 // orders the requests of one sidecar by arrival
+	id      string // names it among the requests of all sidecars
+	lease   record.Lease
 
-	arrived clock.Instant
-	due     clock.Instant // of a lock's next attempt, or the end of its wait
-	giveUp  clock.Instant // when it is answered whatever the store does
+	arrived  clock.Instant
+	due      clock.Instant // of a lock's next attempt, or the end of its wait
+	deadline clock.Instant // when it is answered whatever the store does
 
 	started  bool // it has been refused or queued at least once, so later requests need not wait for it
 	answered bool
 
-	cancelled bool // it has ended a wait
+	// Of a lock request.
+	contender  *contender
+	attempts   int
+	startedAt  uint64 // the revision at which it started; a cancel with a later one came after it
+	lateGrants int    // how many grants ran out before their write was acknowledged
 
-	contender *contender
-	attempts  int
-	seen      uint64 // the revision at which it started; an unlock that is recorded later came after it
+	// Of an unlock, forced unlock or cancel.
+	removals   removals
+	endedAWait bool
 
-	removal *removal   // what it removed in a write whose outcome is unknown
-	refused []*removal // what it removed in writes that were refused; its time to give up bounds them
-
-	wake       clock.Instant
-	timerIndex int
+	wake      clock.Instant // due or deadline, whichever is to be looked at next
+	heapIndex int
 }
+
+func newRequest(node *Node, now clock.Instant, session *Session, request protocol.Request, send func(protocol.Reply)) *Request {
+	serial, deadline := node.nextSerial(), now.Add(request.Patience()+storeTimeout)
+	return &Request{
+		Request: request, session: session, send: send, serial: serial, id: node.id(serial), lease: record.LeaseOf(request.Lease),
+		arrived: now, due: now.Add(request.Wait.Duration()), deadline: deadline, wake: deadline,
+	}
+}
+
+func bySerial(a, b *Request) int { return cmp.Compare(a.serial, b.serial) }
 
 func (r *Request) queues() bool { return r.Wait > 0 }
 
 func (r *Request) grants() bool { return r.Op == protocol.OpLock || r.Op == protocol.OpRenew }
 
-func (r *Request) stamp() string { return r.driver.node.stamp(r.serial) }
-
-func (r *Request) claim() rules.Claim {
-	return rules.Claim{Owner: r.Owner, Note: r.Note, Shared: r.Shared(), Slots: r.Slots, PID: r.session.pid}
-}
-
-func (r *Request) terms() rules.Terms {
-	terms := rules.Terms{Claim: r.claim(), Lease: r.lease, Sidecar: r.driver.node.Name, TTL: r.TTL.Duration()}
-	if r.Bind {
-		terms.Binding = r.session.id
+// cancels returns whose earlier waits the request ends, or "" for nobody's.
+func (r *Request) cancels() record.Lease {
+	switch {
+	case r.Op == protocol.OpCancel && r.lease == "":
+		return record.LeasesOf(r.Owner)
+	case r.Op == protocol.OpCancel, r.Op == protocol.OpUnlock:
+		return r.lease
 	}
-	if r.Op == protocol.OpLock {
-		terms.TTL, terms.MaxDuration, terms.MinHold = r.LeaseLength(), r.MaxDuration.Duration(), r.MinHold.Duration()
-		terms.Stamp = r.contender.stamp
-	}
-	return terms
+	return ""
 }
 
-func (r *Request) start() {
-	if !r.started {
-		r.started, r.driver.inboxStale = true, true
-		r.session.unstarted--
-	}
+// cancelledBy reports whether a lock request is among those that a cancel of a lease, or of an owner, means.
+func (r *Request) cancelledBy(lease record.Lease) bool {
+	return r.Op == protocol.OpLock && (r.lease == lease || lease.NamesOwner() && record.LeasesOf(r.Owner) == lease)
 }
 
-func (r *Request) wakeAt(at clock.Instant) {
-	r.wake = at
-	heap.Fix(&r.driver.open, r.timerIndex)
+func (r *Request) requester() record.Requester {
+	return record.Requester{Owner: r.Owner, Note: r.Note, Shared: r.Shared(), Slots: r.Slots, PID: r.session.pid}
 }
 
-func (r *Request) tell(reply protocol.Reply) {
-	reply.ID = r.ID
-	if reply.Error == nil {
-		reply.Key, reply.Cancelled = r.Key, r.cancelled
-	}
-	r.driver.out.Messages = append(r.driver.out.Messages, Message{Send: r.send, Reply: reply})
+func (r *Request) waited(now clock.Instant) protocol.Millis {
+	return protocol.MillisOf(now.Sub(r.arrived))
 }
 
-// answer ends the request. Only its first answer counts.
-func (r *Request) answer(reply protocol.Reply) {
-	if r.answered {
-		return
-	}
-	r.answered = true
-	r.start()
-	heap.Remove(&r.driver.open, r.timerIndex)
-	delete(r.session.open, r)
-	r.driver.keepChoresFor(choresFor)
-	if r.contender != nil {
-		r.driver.leave(r)
-	}
-	r.tell(reply)
+func (r *Request) failure(code protocol.Code, field, message string) protocol.Reply {
+	return r.ErrorReply(&protocol.Error{Code: code, Field: field, Message: message})
 }
 
-func (r *Request) fail(code protocol.Code, field, message string) {
-	r.answer(r.ErrorReply(&protocol.Error{Code: code, Field: field, Message: message}))
-}
-
-// Cancel withdraws the request. A grant that is on its way to it is given back. The caller steps the driver.
-func (r *Request) Cancel() {
+// withdrawn returns the answer to a request that was given up or cancelled.
+func (r *Request) withdrawn(now clock.Instant) protocol.Reply {
 	if r.Op != protocol.OpLock {
-		r.fail(protocol.CodeUnavailable, "", "the request was given up before the store answered")
-		return
+		return r.failure(protocol.CodeUnavailable, "", "the request was given up before the store answered")
 	}
-	r.answer(protocol.Reply{Result: protocol.ResultFailure, State: protocol.StateCancelled, Attempts: r.attempts, Waited: r.waited()})
+	return protocol.Reply{Result: protocol.ResultFailure, State: protocol.StateCancelled, Attempts: r.attempts, Waited: r.waited(now)}
 }
 
-func (r *Request) waited() protocol.Millis { return protocol.MillisOf(r.driver.now.Sub(r.arrived)) }
-
-// timers is a heap of the open requests, by when each next needs looking at.
-type timers []*Request
-
-func (t timers) Len() int { return len(t) }
-
-func (t timers) Less(i, j int) bool {
-	return t[i].wake < t[j].wake || t[i].wake == t[j].wake && t[i].serial < t[j].serial
-}
-
-func (t timers) Swap(i, j int) {
-	t[i], t[j] = t[j], t[i]
-	t[i].timerIndex, t[j].timerIndex = i, j
-}
-
-func (t *timers) Push(x any) {
-	r := x.(*Request)
-	r.timerIndex = len(*t)
-	*t = append(*t, r)
-}
-
-func (t *timers) Pop() any {
-	last := len(*t) - 1
-	r := (*t)[last]
-	(*t)[last], *t = nil, (*t)[:last]
-	return r
+// differs returns the answer to a lock request whose lease is in use with another value of a field.
+func (r *Request) differs(field string) protocol.Reply {
+	return r.failure(protocol.CodeInvalidRequest, field,
+		"this lease is in use with another "+field+"; repeat the same "+field+", or use a new lease")
 }

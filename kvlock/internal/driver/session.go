@@ -13,45 +13,56 @@ import (
 type Session struct {
 	id        string
 	pid       int
-	connected bool // its requests start in order, and it can have bound locks and lost events
+	connected bool // its requests start in order, and it can have bound grants and lost events
 
-	open      map[*Request]struct{}
-	holds     map[*hold]struct{}
+	open      map[*Request]*Driver
+	attached  map[*attachment]*Driver
 	unstarted int
 }
 
-// NewSession returns a session of the process pid, or of no known process for 0.
-func (n *Node) NewSession(pid int, connected bool) *Session {
-	return &Session{id: n.stamp(n.next()), pid: pid, connected: connected, open: map[*Request]struct{}{}, holds: map[*hold]struct{}{}}
+// NewConnection returns the session of one connection of the process pid, or of no known process for 0.
+func (n *Node) NewConnection(pid int) *Session {
+	s := n.NewConnectionless(pid)
+	s.connected = true
+	return s
+}
+
+// NewConnectionless returns a session for clients whose end the sidecar cannot see.
+func (n *Node) NewConnectionless(pid int) *Session {
+	return &Session{id: n.id(n.nextSerial()), pid: pid, open: map[*Request]*Driver{}, attached: map[*attachment]*Driver{}}
 }
 
 // Unstarted returns how many of the session's requests have yet to reach the store.
 func (s *Session) Unstarted() int { return s.unstarted }
 
-// End withdraws the session's lock requests and stops its renewals. If the client itself has
-// closed, its bound locks are unlocked. The caller steps the drivers that are returned.
-func (s *Session) End(now clock.Instant, clientClosed bool) (touched []*Driver) {
-	for _, r := range slices.SortedFunc(maps.Keys(s.open), bySerial) {
-		r.driver.Tick(now)
-		if r.Bind && clientClosed {
-			r.driver.disconnect(s) // a write that binds may be on its way
-		}
-		if r.Op == protocol.OpLock || r.Bind {
-			r.Cancel()
-			touched = append(touched, r.driver)
+// Close is Abandon for a client that has closed its connection or died. It also ends the bound grants.
+func (s *Session) Close(now clock.Instant) (touched []*Driver) {
+	for r, d := range s.open {
+		if r.Bind { // a write that binds may be in flight
+			d.cleanup.noteClosed(now, s.id)
 		}
 	}
-	for _, h := range slices.SortedFunc(maps.Keys(s.holds), byToken) {
-		h.driver.Tick(now)
-		if h.bound && clientClosed {
-			h.driver.disconnect(s)
+	for a, d := range s.attached {
+		if a.bound {
+			d.cleanup.noteClosed(now, s.id)
 		}
-		h.driver.dropHold(h)
-		touched = append(touched, h.driver)
+	}
+	return s.Abandon(now)
+}
+
+// Abandon withdraws the session's lock requests and stops its renewals. The caller steps the drivers that it returns.
+func (s *Session) Abandon(now clock.Instant) (touched []*Driver) {
+	for _, r := range slices.SortedFunc(maps.Keys(s.open), bySerial) {
+		if d := s.open[r]; r.Op == protocol.OpLock || r.Bind {
+			d.Withdraw(now, r)
+			touched = append(touched, d)
+		}
+	}
+	byToken := func(a, b *attachment) int { return cmp.Compare(a.token, b.token) }
+	for _, a := range slices.SortedFunc(maps.Keys(s.attached), byToken) {
+		d := s.attached[a]
+		d.attachments.remove(a)
+		touched = append(touched, d)
 	}
 	return touched
 }
-
-func bySerial(a, b *Request) int { return cmp.Compare(a.serial, b.serial) }
-
-func byToken(a, b *hold) int { return cmp.Compare(a.token, b.token) }

@@ -16,10 +16,11 @@ type Yield struct {
 	Done  bool            `json:"done,omitempty"`    // it has written, or no longer wants to
 }
 
+// yields is this sidecar's wish to write, and those of the others.
 type yields struct {
-	since    clock.Time // when this driver first wanted the write that it has yet to land; 0 if none
-	refusals int
-	askers   []asker
+	since    clock.Time // since when this driver has wanted to write; 0 if it does not
+	refusals int        // of its writes since then
+	askers   []asker    // at most one for each other sidecar
 }
 
 type asker struct {
@@ -27,34 +28,33 @@ type asker struct {
 	until clock.Instant
 }
 
-// Yield takes another sidecar's request to yield.
-func (d *Driver) Yield(now clock.Instant, yield Yield) {
-	y := &d.yields
+func (y *yields) take(now clock.Instant, yield Yield) {
 	y.askers = slices.DeleteFunc(y.askers, func(a asker) bool { return a.From == yield.From || a.until <= now })
-	if !yield.Done && yield.From != d.node.ID && len(y.askers) < maxYieldAskers {
+	if !yield.Done && len(y.askers) < maxYieldAskers {
 		pause := min(max(tripsToWrite*yield.Trip.Duration(), minYield), maxYield)
 		y.askers = append(y.askers, asker{Yield: yield, until: now.Add(pause)})
 	}
 }
 
-// yielding reports whether a sidecar that has wanted to write for longer should go first.
-func (d *Driver) yielding() bool {
-	y := &d.yields
+// mustWait notes that the driver wants to write, and reports whether a sidecar that has wanted to for longer goes first.
+func (y *yields) mustWait(t *timer, now clock.Interval) bool {
 	if y.since == 0 {
-		y.since = d.node.Clock.At(d.now).Middle()
+		y.since = now.Middle()
 	}
-	return slices.ContainsFunc(y.askers, func(a asker) bool { return a.Since < y.since && !d.reached(a.until) })
+	return slices.ContainsFunc(y.askers, func(a asker) bool { return a.Since < y.since && !t.reached(a.until) })
 }
 
-func (d *Driver) askToYield(trip time.Duration) {
-	if d.yields.refusals++; d.yields.refusals >= yieldAfterRefusals {
-		d.out.Yield = &Yield{From: d.node.ID, Since: d.yields.since, Trip: protocol.MillisOf(trip)}
+// refused asks the others to yield, once enough writes have been refused.
+func (y *yields) refused(out *Output, self string, trip time.Duration) {
+	if y.refusals++; y.refusals >= yieldAfterRefusals {
+		out.Yield = &Yield{From: self, Since: y.since, Trip: protocol.MillisOf(trip)}
 	}
 }
 
-func (d *Driver) stopAsking() {
-	if d.yields.refusals >= yieldAfterRefusals {
-		d.out.Yield = &Yield{From: d.node.ID, Done: true}
+// finish notes that the driver has written or no longer wants to, and lets the others go on.
+func (y *yields) finish(out *Output, self string) {
+	if y.refusals >= yieldAfterRefusals {
+		out.Yield = &Yield{From: self, Done: true}
 	}
-	d.yields.since, d.yields.refusals = 0, 0
+	y.since, y.refusals = 0, 0
 }

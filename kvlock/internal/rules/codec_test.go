@@ -6,12 +6,14 @@ import (
 	"flag"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	jsonv2 "github.com/go-json-experiment/json"
+
 	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -44,26 +46,26 @@ func readFile(t testing.TB, file string) []byte {
 	return content
 }
 
-func meaning(record *Record) []byte {
-	draft := record.At(exactly(goldenTime))
-	refusal, _ := draft.Refusal(Claim{})
-	if draft.Admits(Claim{}, Behind("")) {
+func meaning(stored *record.Record) []byte {
+	draft := NewDraft(stored, exactly(goldenTime))
+	refusal, _ := draft.Refusal(record.Requester{})
+	if draft.Admits(record.Requester{}, Behind("")) {
 		refusal = ""
 	}
 	text, _ := json.MarshalIndent(map[string]any{
-		"status": draft.Status("k"), "an attempt meets": refusal, "ttl": record.Lifetime(draft.Now).String(),
-		"lease A ended": draft.HowEnded(Selector{Lease: LeaseOf("A")}),
+		"status": draft.Status("k"), "an attempt meets": refusal, "ttl": draft.Lifetime().String(),
+		"lease A ended": draft.HowEnded(Selector{Lease: record.LeaseOf("A")}),
 	}, "", "  ")
 	return append(text, '\n')
 }
 
 func TestGoldenRecordsKeepTheirMeaning(t *testing.T) {
 	for file, value := range goldenRecords(t) {
-		record, err := Decode(value, goldenRevision)
+		stored, err := record.Decode(value, goldenRevision)
 		if err != nil {
 			t.Fatalf("%s: %v", file, err)
 		}
-		got, wantFile := meaning(record), strings.TrimSuffix(file, ".json")+".want"
+		got, wantFile := meaning(stored), strings.TrimSuffix(file, ".json")+".want"
 		if *update {
 			if err := os.WriteFile(wantFile, got, 0o644); err != nil {
 				t.Fatal(err)
@@ -77,51 +79,9 @@ func TestGoldenRecordsKeepTheirMeaning(t *testing.T) {
 
 func TestGoldenRecordsAreWrittenAsTheyAreRead(t *testing.T) {
 	for file, value := range goldenRecords(t) {
-		var record Record
-		if err := json.Unmarshal(value, &record); err != nil || !bytes.Equal(record.Encode(), value) {
-			t.Errorf("%s is written back as\n%s(%v)", file, record.Encode(), err)
-		}
-	}
-}
-
-func TestHistoryIsStoredAsDifferences(t *testing.T) {
-	const stored = "A,released,n1.a,6400,5000,101 B,expired,,-64,-20,1 C,forced,n2.b,128,700,-102"
-	history := History{
-		{Lease: "A", How: protocol.EndedReleased, By: "n1.a", Token: 6400, At: 5000, Revision: 101},
-		{Lease: "B", How: protocol.EndedExpired, Token: 6336, At: 4980, Revision: 102},
-		{Lease: "C", How: protocol.EndedForced, By: "n2.b", Token: 6464, At: 5680},
-	}
-	if text, _ := history.MarshalText(); string(text) != stored {
-		t.Errorf("it is written as %s", text)
-	}
-	var read History
-	if err := read.UnmarshalText([]byte(stored)); err != nil || !slices.Equal(read, history) {
-		t.Errorf("it is read as %+v (%v)", read, err)
-	}
-}
-
-var unreadable = map[string]string{
-	`{"v":2,"holders":"of another shape"}`: "upgrade natslock",
-	`hello`:                                "not a lock record",
-	`null`:                                 "no format version",
-	`{}`:                                   "no format version",
-	`{"v":1} {"v":1}`:                      "not a lock record",
-	`{"v":1,"holders":[{"lease":"A"}]}`:    "a holder lacks",
-	`{"v":1,"holders":[{"lease":"A,B","ends_at":1}]}`:                        "no digest",
-	`{"v":1,"holders":[{"lease":"A B","ends_at":1}]}`:                        "no digest",
-	`{"v":1,"keep_until":17987615980000000}`:                                 "after the year 2200",
-	`{"v":1,"holders":[{"ends_at":1}]}`:                                      "a holder lacks",
-	`{"v":1,"ended":"A,released"}`:                                           "an ending has 2 fields",
-	`{"v":1,"cancelled":"A,,n1.1,0,x,0"}`:                                    "an ending lacks a number",
-	`{"v":1,"queues":[{"id":"a"}]}`:                                          "a queue is empty",
-	`{"v":1,"holders":[{"lease":"A","ends_at":1,"place":64}]}`:               "a holder lacks",
-	`{"v":1,"holders":[{"lease":"A","ends_at":1,"token":9007199254740992}]}`: "a holder lacks",
-}
-
-func TestOtherValuesAreRefusedWithTheReason(t *testing.T) {
-	for value, reason := range unreadable {
-		if _, err := Decode([]byte(value), 1); err == nil || !strings.Contains(err.Error(), reason) {
-			t.Errorf("%s gives %v, want %q", value, err, reason)
+		var stored record.Record
+		if err := jsonv2.Unmarshal(value, &stored); err != nil || !bytes.Equal(stored.Encode(), value) {
+			t.Errorf("%s is written back as\n%s(%v)", file, stored.Encode(), err)
 		}
 	}
 }
@@ -131,55 +91,96 @@ func FuzzDecode(f *testing.F) {
 	for _, value := range goldenRecords(f) {
 		f.Add(value)
 	}
-	for value := range unreadable {
-		f.Add([]byte(value))
-	}
+	f.Add([]byte(`{"v":2,"holders":"of another shape"}`))
+	f.Add([]byte(laterRecord))
 	f.Fuzz(func(t *testing.T, value []byte) {
-		record, err := Decode(value, goldenRevision)
+		stored, err := record.Decode(value, goldenRevision)
 		if err != nil {
 			return
 		}
-		before := record.Encode()
-		draft := record.At(exactly(goldenTime))
+		before := stored.Encode()
+		draft := NewDraft(stored, exactly(goldenTime))
 		draft.Status("k")
-		draft.Refusal(Claim{Shared: true})
-		draft.DropStalled()
+		draft.Refusal(record.Requester{Shared: true})
+		draft.DropOverdue("own")
 		draft.Force(draft.MatchForce(Selector{}), "by")
-		draft.Grant(Terms{Lease: LeaseOf("new"), TTL: time.Second})
-		next := draft.Finish()
-		if again, err := Decode(next.Encode(), goldenRevision+1); err != nil || again.Live(LeaseOf("new")) == nil {
+		draft.Grant(Terms{Lease: record.LeaseOf("new"), TTL: time.Second})
+		next, written := draft.Finish()
+		if again, err := record.Decode(written, goldenRevision+1); err != nil || again.ByLease(record.LeaseOf("new")) == nil {
 			t.Fatalf("%s cannot be read back: %v", next.Encode(), err)
 		}
-		if ttl := next.Lifetime(draft.Now); ttl < linger {
+		if ttl := draft.Lifetime(); ttl < linger {
 			t.Fatalf("%s has the TTL %v", next.Encode(), ttl)
 		}
-		if !bytes.Equal(record.Encode(), before) {
-			t.Fatalf("a draft changed its record from %s to %s", before, record.Encode())
+		if !bytes.Equal(stored.Encode(), before) {
+			t.Fatalf("a draft changed its record from %s to %s", before, stored.Encode())
 		}
 	})
 }
 
-func TestTheLargestRecordFitsInAMessage(t *testing.T) {
+const laterRecord = `{"v":1,"holders":[{"lease":"A","sidecar":"s","token":64,"ttl_ms":1000,"granted_at":1,"ends_at":1898761600000000,"colour":"red"}],` +
+	`"queues":[{"id":"q","sidecar":"s","waiters":[{"since":5,"shape":[1,2]}],"size":3}],"later":{"a":1}}`
+
+func TestAWriteKeepsTheFieldsOfALaterRelease(t *testing.T) {
+	stored, err := record.Decode([]byte(laterRecord), goldenRevision)
+	if err != nil {
+		t.Fatal(err)
+	}
+	draft := NewDraft(stored, exactly(goldenTime))
+	draft.Renew(draft.ByLease("A"), Terms{})
+	draft.SetQueue(record.Queue{ID: "own", More: 1, MoreSince: goldenTime})
+	_, written := draft.Finish()
+	for _, field := range []string{`"colour":"red"`, `"shape":[1,2]`, `"size":3`, `"later":{"a":1}`} {
+		if !bytes.Contains(written, []byte(field)) {
+			t.Errorf("%s is missing from %s", field, written)
+		}
+	}
+}
+
+// largestDraft has as many holders and waiters as the rules allow, with every text at its limit.
+func largestDraft(maxBytes int) *Draft {
 	worst := func(n int) string { return strings.Repeat("\x01", n) } // six bytes each in JSON
-	claim := Claim{Owner: worst(protocol.MaxOwnerBytes), Note: worst(protocol.MaxNoteBytes), Shared: true, Slots: protocol.MaxHolders, PID: 1 << 22}
-	host, stamp := strings.Repeat("h", 64), strings.Repeat("s", 32)
-	draft := (&Record{Version: version, Last: Last{Previous: protocol.Previous{Owner: claim.Owner, Ended: protocol.EndedDisconnected}}}).At(exactly(goldenTime))
-	for range protocol.MaxHolders {
+	who := record.Requester{Owner: worst(protocol.MaxOwnerBytes), Note: worst(protocol.MaxNoteBytes), Shared: true, Slots: protocol.MaxHolders, PID: 1 << 22}
+	host, id := strings.Repeat("h", 64), strings.Repeat("s", 32)
+	stored := record.Empty()
+	stored.Last.Previous = record.Previous{Owner: who.Owner, Ended: record.Disconnected}
+	draft := NewDraft(stored, exactly(goldenTime))
+	draft.MaxBytes = maxBytes
+	for draft.Admits(who, Behind("")) {
 		draft.Grant(Terms{
-			Claim: claim, Lease: LeaseOf("A"), Sidecar: host, Binding: stamp, Stamp: stamp,
+			Requester: who, Lease: record.LeaseOf("A"), Sidecar: host, Binding: id, CreatedBy: id,
 			TTL: protocol.MaxTTL, MaxDuration: protocol.MaxTTL, MinHold: protocol.MaxTTL,
 		})
-		draft.Cancel(LeaseOf("A"), stamp)
+		draft.Cancel(record.LeaseOf("A"), id)
 	}
 	draft.Ended = draft.Cancelled
 	for n := range 100 {
-		queue := Queue{ID: stamp + string(rune('A'+n)), Sidecar: host, More: 100_000, MoreSince: goldenTime}
-		for range draft.Listable(queue.ID) {
-			queue.Waiters = append(queue.Waiters, Waiter{Claim: claim, Since: goldenTime})
+		queue := record.Queue{ID: id + string(rune('A'+n)), Sidecar: host, More: 100_000, MoreSince: goldenTime}
+		for range MaxListed {
+			queue.Waiters = append(queue.Waiters, record.Waiter{Requester: who, Since: goldenTime})
 		}
-		draft.SetQueue(queue)
+		draft.SetQueue(draft.Shorten(queue))
 	}
-	if size := len(draft.Finish().Encode()); size > 1<<20-8<<10 {
-		t.Errorf("it has %d bytes, and a server takes 1 MiB with the headers", size)
+	return draft
+}
+
+func TestTheLargestRecordFitsInAMessage(t *testing.T) {
+	const readableAcrossALeafLink = (1<<20 - 4<<10) * 3 / 4 // a read's reply has the record in base64
+	for _, limit := range []int{readableAcrossALeafLink, 256 << 10} {
+		draft := largestDraft(limit)
+		if _, written := draft.Finish(); len(written) > limit || len(written) < limit/2 {
+			t.Errorf("with a limit of %d bytes, it has %d holders and %d bytes", limit, len(draft.Holders), len(written))
+		}
+	}
+}
+
+func TestOrdinaryTextsLeaveRoomForEveryHolder(t *testing.T) {
+	who := record.Requester{Owner: strings.Repeat("o", protocol.MaxOwnerBytes), Note: strings.Repeat("n", protocol.MaxNoteBytes), Shared: true}
+	draft := NewDraft(record.Empty(), exactly(goldenTime))
+	for draft.MaxBytes = 700 << 10; draft.Admits(who, Behind("")); {
+		draft.Grant(Terms{Requester: who, Lease: "A", TTL: time.Second})
+	}
+	if len(draft.Holders) != protocol.MaxHolders {
+		t.Errorf("there is room for %d", len(draft.Holders))
 	}
 }

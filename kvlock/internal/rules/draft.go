@@ -1,3 +1,5 @@
+// Package rules decides who may have a key. Its functions take a record, a command and the time, and give
+// the next record and the transitions that lead to it. It has no clock, goroutine or I/O.
 package rules
 
 import (
@@ -5,53 +7,75 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
-	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/kvlock/internal/record"
 )
 
-// strayWriteLifetime is the longest that a write is taken to be on its way.
-const strayWriteLifetime = 10 * time.Minute
+const (
+	// A record outlives all that it lists by this much, which also covers a TTL's rounding and the clock margin.
+	linger = 10 * time.Second
+	// A record with waiters is kept for longer, so that they keep their places through a failover.
+	lingerForWaiters = 30 * time.Second
 
-// Draft is the next record in the making, at one moment. Nothing in it counts until its write is acknowledged.
+	// maxWriteDelay is the longest that we assume a write can be on its way to the store.
+	maxWriteDelay = 10 * time.Minute
+)
+
+// Draft is a copy of a record that the rules change, all at one moment. Nothing in it counts until the
+// store has acknowledged its write.
 type Draft struct {
-	Record
-	Now     clock.Interval
-	Endings []Ending // the grants that ended in this draft
-	grants  int
+	record.Record
+	Now         clock.Interval
+	Transitions []Transition // what has been done to the draft, in order
+	MaxBytes    int          // the largest record that the store can return; 0 for no limit
+
+	grants int
 }
 
-// Ending is how a grant ended, and after how long.
-type Ending struct {
-	How  protocol.Ending
-	Held time.Duration
-}
-
-// At returns a copy of the record as it stands at now, with the leases that have run out ended.
-func (r *Record) At(now clock.Interval) *Draft {
-	d := &Draft{Record: *r, Now: now}
-	d.Holders, d.Queues = slices.Clone(r.Holders), slices.Clone(r.Queues)
-	d.Ended, d.Cancelled = slices.Clip(r.Ended), slices.Clip(r.Cancelled) // entries are only added
+// NewDraft returns a copy of the record as it stands at now, with the leases that have run out ended.
+func NewDraft(r *record.Record, now clock.Interval) *Draft {
+	d := &Draft{Record: r.Clone(), Now: now}
 	for i := range d.Holders {
-		if h := &d.Holders[i]; h.ranOut(now) {
-			d.end(h, protocol.EndedExpired, h.EndsAt, "")
+		if h := &d.Holders[i]; RanOut(h, now) {
+			d.end(h, record.Expired, h.EndsAt, "")
 		}
 	}
-	if freed := d.sweep(); freed != 0 {
-		d.noteTurn(freed)
+	if freed := d.removeEnded(); freed != 0 {
+		d.updateTurn(freed)
 	}
 	return d
 }
 
-// Finish returns the record to write.
-func (d *Draft) Finish() *Record {
-	d.noteTurn(d.Now.Late)
-	record := d.Record
-	return &record
+// Finish returns the record to write, and its stored form.
+func (d *Draft) Finish() (*record.Record, []byte) {
+	d.updateTurn(d.Now.Late)
+	next := d.Record
+	next.Log = d.nextLog()
+	next.SetNeeds()
+	value := next.Encode()
+	if d.MaxBytes > 0 && len(value) > d.MaxBytes {
+		next.Log = record.Log{} // the only large part that is safe to lose
+		value = next.Encode()
+	}
+	return &next, value
+}
+
+// Lifetime returns the TTL that the draft's write needs, in whole seconds as the server takes it.
+func (d *Draft) Lifetime() time.Duration {
+	last := max(d.Now.Early, d.KeepUntil)
+	for i := range d.Holders {
+		last = max(last, takenUntil(&d.Holders[i]))
+	}
+	lifetime := last.Sub(d.Now.Early) + linger
+	if len(d.Queues) > 0 {
+		lifetime += lingerForWaiters
+	}
+	return lifetime.Truncate(time.Second) + time.Second
 }
 
 // NextChange returns when time alone next changes the holders.
 func (d *Draft) NextChange() (at clock.Time, found bool) {
 	for i := range d.Holders {
-		next := d.Holders[i].freeAt()
+		next := freeAt(&d.Holders[i])
 		if d.Holders[i].Ended == "" {
 			next = d.Holders[i].EndsAt
 		}
@@ -62,40 +86,38 @@ func (d *Draft) NextChange() (at clock.Time, found bool) {
 	return at, found
 }
 
-// KeepOutStrayWrite keeps the record until a write that expected none can no longer land.
-func (d *Draft) KeepOutStrayWrite() {
-	d.KeepUntil = max(d.KeepUntil, d.Now.Late.Add(strayWriteLifetime))
+// OutlastDelayedWrite keeps the record in the store until a write that expected no record can no longer arrive.
+func (d *Draft) OutlastDelayedWrite() {
+	d.KeepUntil = max(d.KeepUntil, d.Now.Late.Add(maxWriteDelay))
 }
 
-// end marks a holder as ended. It stays listed until sweep finds that it keeps nobody out,
-// and keeps its stamp, so that a minimum hold that nobody was told of can still be given back.
-func (d *Draft) end(h *Holder, how protocol.Ending, at clock.Time, by string) {
-	if h.Ended == "" {
-		d.Endings = append(d.Endings, Ending{How: how, Held: max(at.Sub(h.GrantedAt), 0)})
+// RanOut reports whether a holder's lease has surely passed, with no ending written yet.
+func RanOut(h *record.Holder, now clock.Interval) bool { return h.Ended == "" && h.EndsAt <= now.Early }
+
+// takenUntil returns when the holder stops keeping others out, leaving the clock margin aside.
+func takenUntil(h *record.Holder) clock.Time {
+	if h.Ended == "" || h.Ended == record.Expired {
+		return max(h.EndsAt, h.HoldUntil)
 	}
-	h.Ended, h.Binding = how, ""
-	d.Ended = d.Ended.with(Ended{Lease: h.Lease, Token: h.Token, How: how, At: at, By: by})
-	d.noteLast(protocol.Previous{Owner: h.Owner, Ended: how})
+	return h.HoldUntil
 }
 
-func (d *Draft) noteLast(ending protocol.Previous) {
-	untold := d.Last.Ended != "" && d.Last.Ended != protocol.EndedReleased && !d.Last.Told
-	if !untold || ending.Ended != protocol.EndedReleased {
-		d.Last = Last{Previous: ending}
-	}
+// freeAt adds the clock margin, since the holder's end may have been set by a server whose clock is behind.
+func freeAt(h *record.Holder) clock.Time { return takenUntil(h).Add(clock.Margin) }
+
+// inClockMargin reports whether only the clock margin keeps a holder listed. Such a holder is not shown.
+func (d *Draft) inClockMargin(h *record.Holder) bool {
+	return h.Ended != "" && takenUntil(h) <= d.Now.Early
 }
 
-// sweep removes the holders that keep nobody out any more, and returns when the last of them stopped.
-func (d *Draft) sweep() (freed clock.Time) {
-	d.Holders = slices.DeleteFunc(d.Holders, func(h Holder) bool {
-		gone := h.Ended != "" && h.freeAt() <= d.Now.Early
+// removeEnded removes the holders that keep nobody out any more, and returns when the last of them stopped.
+func (d *Draft) removeEnded() (freed clock.Time) {
+	d.Holders = slices.DeleteFunc(d.Holders, func(h record.Holder) bool {
+		gone := h.Ended != "" && freeAt(&h) <= d.Now.Early
 		if gone {
-			freed = max(freed, h.freeAt())
+			freed = max(freed, freeAt(&h))
 		}
 		return gone
 	})
 	return freed
 }
-
-// fading reports whether nothing but the clock margin keeps a holder listed. Nobody is shown such a one.
-func (d *Draft) fading(h *Holder) bool { return h.Ended != "" && h.takenUntil() <= d.Now.Early }

@@ -1,104 +1,47 @@
 package rules
 
 import (
-	"slices"
 	"time"
 
-	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/protocol"
 )
 
-// Terms are all that a lock request says about its grant.
+// Terms are all that a request says about its grant.
 type Terms struct {
-	Claim
-	Lease                     Lease
+	record.Requester
+	Lease                     record.Lease
 	Sidecar                   string
 	TTL, MaxDuration, MinHold time.Duration
-	Binding, Stamp            string
-}
-
-// company is a set of claims, reduced to what decides whether they can all hold at once.
-type company struct {
-	size int
-	room int // the smallest that any of them allows; 0 while there are none
-}
-
-func (c company) with(claim Claim) company {
-	room := protocol.MaxHolders
-	if !claim.Shared {
-		room = 1
-	} else if claim.Slots > 0 {
-		room = claim.Slots
-	}
-	if c.size > 0 {
-		room = min(room, c.room)
-	}
-	return company{size: c.size + 1, room: room}
-}
-
-func (c company) fits() bool { return c.size <= c.room }
-
-func (d *Draft) withHolders(c company, counts func(*Holder) bool) company {
-	for i := range d.Holders {
-		if counts(&d.Holders[i]) {
-			c = c.with(d.Holders[i].Claim)
-		}
-	}
-	return c
-}
-
-func everyHolder(*Holder) bool { return true }
-
-// Admits reports whether a claim fits beside the holders and every waiter that is ahead of it.
-func (d *Draft) Admits(claim Claim, place Place) bool {
-	return d.withHolders(d.ahead(place).with(claim), everyHolder).fits()
-}
-
-// AdmitsSoon reports whether nothing but the clock margin of an ended grant keeps a claim out.
-func (d *Draft) AdmitsSoon(claim Claim, place Place) bool {
-	return d.withHolders(d.ahead(place).with(claim), func(h *Holder) bool { return !d.fading(h) }).fits()
-}
-
-// Refusal says why a claim is kept out, and for a minimum hold until when.
-func (d *Draft) Refusal(claim Claim) (protocol.Reason, clock.Time) {
-	fitsAt := func(t clock.Time) bool {
-		return d.withHolders(company{}.with(claim), func(h *Holder) bool { return h.Ended == "" || h.HoldUntil > t }).fits()
-	}
-	var until clock.Time
-	for i := range d.Holders {
-		if h := &d.Holders[i]; h.Ended != "" && (until == 0 || h.HoldUntil < until) && fitsAt(h.HoldUntil) {
-			until = h.HoldUntil
-		}
-	}
-	if until == 0 || fitsAt(d.Now.Early) {
-		return protocol.ReasonHeld, 0
-	}
-	return protocol.ReasonMinHold, until
+	Binding, CreatedBy        string
 }
 
 // Full reports whether the draft has used up the tokens of its write.
-func (d *Draft) Full() bool { return d.grants == MaxGrantsPerWrite }
+func (d *Draft) Full() bool { return d.grants == record.MaxGrantsPerWrite }
 
-// Grant adds a holder. The caller has asked Admits and Full.
-func (d *Draft) Grant(terms Terms) {
-	d.Holders = append(d.Holders, d.holder(terms, d.Last.Previous))
-	d.Holders[len(d.Holders)-1].Place = d.grants
+// Grant adds a holder and returns it. The caller has asked Admits and Full.
+func (d *Draft) Grant(terms Terms) *record.Holder {
+	h := d.newHolder(terms, d.Last.Previous)
+	h.Index = d.grants
+	d.Holders = append(d.Holders, h)
+	d.Transitions = append(d.Transitions, Transition{Event: record.Granted, Token: uint64(h.Index), Owner: h.Owner})
 	d.Last.Told = d.Last.Ended != ""
 	d.grants++
+	return &d.Holders[len(d.Holders)-1]
 }
 
-// Confirm starts afresh a grant that still has its stamp, so that nobody has been told of it. It keeps the token.
-func (d *Draft) Confirm(h *Holder, terms Terms) {
+// Restart starts a grant's times afresh, and keeps its token. It is for a grant that no client knows of yet.
+func (d *Draft) Restart(h *record.Holder, terms Terms) {
 	token := h.Token
-	*h = d.holder(terms, h.Previous)
+	*h = d.newHolder(terms, h.Previous)
 	h.Token = token
 }
 
-func (d *Draft) holder(terms Terms, previous protocol.Previous) Holder {
+func (d *Draft) newHolder(terms Terms, previous record.Previous) record.Holder {
 	now := d.Now.Late
-	h := Holder{
-		Claim: terms.Claim, Lease: terms.Lease, Sidecar: terms.Sidecar, TTL: protocol.MillisOf(terms.TTL),
-		GrantedAt: now, EndsAt: now.Add(terms.TTL), Previous: previous, Binding: terms.Binding, Stamp: terms.Stamp,
+	h := record.Holder{
+		Requester: terms.Requester, Lease: terms.Lease, Sidecar: terms.Sidecar, TTL: record.MillisOf(terms.TTL),
+		GrantedAt: now, EndsAt: now.Add(terms.TTL), Previous: previous, Binding: terms.Binding, CreatedBy: terms.CreatedBy,
 	}
 	if terms.MaxDuration > 0 {
 		h.HardEnd = now.Add(terms.MaxDuration)
@@ -109,39 +52,40 @@ func (d *Draft) holder(terms Terms, previous protocol.Previous) Holder {
 	return h
 }
 
-// Repeat answers a lease that holds the key already. From here on the grant is never given back.
-func (d *Draft) Repeat(h *Holder, terms Terms) {
-	h.Stamp = ""
-	if terms.Binding != "" { // the first automatic renewal may be overdue
+// Repeat serves a lock request whose lease holds the key already. It changes the grant only to bind it.
+func (d *Draft) Repeat(h *record.Holder, terms Terms) {
+	if terms.Binding != "" { // it renews too, as the sidecar's first automatic renewal might come too late
 		terms.TTL = 0
 		d.Renew(h, terms)
 	}
 }
 
-// Differs names the field in which a repeated request departs from the first, if any.
-func (c Claim) Differs(repeat Claim) string {
-	switch {
-	case c.Owner != repeat.Owner:
-		return "owner"
-	case c.Shared != repeat.Shared:
-		return "mode"
-	case c.Slots != repeat.Slots:
-		return "slots"
+// Renew extends a lease from now, by terms.TTL or else by its last TTL. It never shortens a lease, and never
+// takes it past its hard end.
+func (d *Draft) Renew(h *record.Holder, terms Terms) {
+	if ttl := record.MillisOf(terms.TTL); ttl > 0 {
+		if ttl < h.TTL {
+			h.OldTTL = max(h.OldTTL, h.TTL)
+		}
+		h.TTL = ttl
 	}
-	return ""
+	if terms.Binding != "" {
+		h.Binding, h.Sidecar, h.PID = terms.Binding, terms.Sidecar, terms.PID
+	}
+	if h.Binding != "" {
+		h.TTL = max(h.TTL, record.MillisOf(protocol.MinBoundTTL))
+	}
+	h.EndsAt = max(h.EndsAt, d.Now.Late.Add(h.TTL.Duration()))
+	if h.HardEnd != 0 {
+		h.EndsAt = min(h.EndsAt, h.HardEnd)
+	}
 }
 
-// GiveBack undoes a grant that nobody was told of, minimum hold and all, and reports whether there was one.
-func (d *Draft) GiveBack(stamp string) bool {
-	i := slices.IndexFunc(d.Holders, func(h Holder) bool { return h.Stamp == stamp })
-	if i < 0 {
-		return false
-	}
-	if h := &d.Holders[i]; h.Previous.Ended != "" && h.Previous.Ended != protocol.EndedReleased {
-		d.noteLast(h.Previous)
-	} else {
-		d.noteLast(protocol.Previous{Owner: h.Owner, Ended: protocol.EndedReleased})
-	}
-	d.Holders = slices.Delete(d.Holders, i, i+1)
-	return true
+// Renewable reports whether a renewal can still move the holder's end.
+func Renewable(h *record.Holder) bool { return h.HardEnd == 0 || h.EndsAt < h.HardEnd }
+
+// Remaining returns how long the lease surely lasts. It is never more than was asked for, even if a
+// sidecar with a vaguer idea of the time has stored a later end.
+func (d *Draft) Remaining(h *record.Holder) time.Duration {
+	return min(h.EndsAt.Sub(d.Now.Late), max(h.TTL, h.OldTTL).Duration())
 }

@@ -9,43 +9,45 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
 )
 
 // TestRecordsKeepTheirInvariants makes random writes, each through the stored format.
 func TestRecordsKeepTheirInvariants(t *testing.T) {
 	for seed := range uint64(30) {
 		random, now := rand.New(rand.NewPCG(seed, 0)), goldenTime
-		record, _ := Decode(nil, 0)
+		stored := record.Empty()
 		for revision := uint64(1); revision <= 60; revision++ {
 			now = now.Add(time.Duration(random.IntN(400)) * time.Millisecond)
-			before, draft := record.Encode(), record.At(exactly(now))
+			before, draft := stored.Encode(), NewDraft(stored, exactly(now))
 			for range 1 + random.IntN(4) {
 				change(random, draft)
 			}
-			next, err := Decode(draft.Finish().Encode(), revision)
-			if err == nil && !bytes.Equal(record.Encode(), before) {
+			_, written := draft.Finish()
+			next, err := record.Decode(written, revision)
+			if err == nil && !bytes.Equal(stored.Encode(), before) {
 				err = fmt.Errorf("the draft changed %s", before)
 			}
 			if err == nil {
-				err = checkStep(record, next, now)
+				err = checkStep(stored, next, now.Add(draft.Lifetime()))
 			}
 			if err != nil {
 				t.Fatalf("seed %d, revision %d: %v\n%s", seed, revision, err, draft.Encode())
 			}
-			record = next
+			stored = next
 		}
 	}
 }
 
 func change(random *rand.Rand, d *Draft) {
 	span := func() time.Duration { return []time.Duration{0, 0, time.Second, time.Minute}[random.IntN(4)] }
-	claim := []Claim{{}, {Shared: true}, {Shared: true, Slots: 2}, {Shared: true, Slots: 3}}[random.IntN(4)]
-	lease := LeaseOf(fmt.Sprint(random.IntN(5)))
-	switch h, move := d.Live(lease), random.IntN(10); {
+	who := []record.Requester{{}, {Shared: true}, {Shared: true, Slots: 2}, {Shared: true, Slots: 3}}[random.IntN(4)]
+	lease := record.LeaseOf(fmt.Sprint(random.IntN(5)))
+	switch h, move := d.ByLease(lease), random.IntN(10); {
 	case move == 0:
 		d.Force(d.MatchForce(Selector{}), "force")
-	case h == nil && d.Admits(claim, Behind("")):
-		d.Grant(Terms{Claim: claim, Lease: lease, TTL: time.Second / 2, MaxDuration: span(), MinHold: span() / 20})
+	case h == nil && d.Admits(who, Behind("")):
+		d.Grant(Terms{Requester: who, Lease: lease, TTL: time.Second / 2, MaxDuration: span(), MinHold: span() / 20})
 	case h == nil:
 		d.Cancel(lease, "unlock")
 	case h.Token == 0: // the driver changes no grant in the write that makes it
@@ -56,16 +58,15 @@ func change(random *rand.Rand, d *Draft) {
 	}
 }
 
-func checkStep(old, next *Record, now clock.Time) error {
-	if len(next.Ended) > maxEnded || len(next.Cancelled) > maxEnded {
-		return fmt.Errorf("a list has more than %d entries", maxEnded)
+func checkStep(old, next *record.Record, gone clock.Time) error {
+	if len(next.Ended) > record.MaxEndings || len(next.Cancelled) > record.MaxEndings {
+		return fmt.Errorf("a list has more than %d entries", record.MaxEndings)
 	}
-	gone := now.Add(next.Lifetime(exactly(now)))
 	for i, h := range next.Holders {
-		was := slices.IndexFunc(old.Holders, func(o Holder) bool { return o.Token == h.Token })
+		was := slices.IndexFunc(old.Holders, func(o record.Holder) bool { return o.Token == h.Token })
 		switch {
 		case len(next.Holders) > 1 && (!h.Shared || h.Slots > 0 && len(next.Holders) > h.Slots):
-			return fmt.Errorf("%d has too much company", h.Token)
+			return fmt.Errorf("%d shares the key with too many", h.Token)
 		case i > 0 && h.Token <= next.Holders[i-1].Token:
 			return fmt.Errorf("%d is out of order", h.Token)
 		case h.HardEnd != 0 && h.EndsAt > h.HardEnd:
@@ -80,13 +81,14 @@ func checkStep(old, next *Record, now clock.Time) error {
 }
 
 func TestNoMoreIsLeftThanWasAskedFor(t *testing.T) {
-	unsure := (&Record{Version: version}).At(clock.Interval{Early: goldenTime, Late: goldenTime.Add(time.Second)})
+	unsure := NewDraft(record.Empty(), clock.Interval{Early: goldenTime, Late: goldenTime.Add(time.Second)})
 	unsure.Grant(Terms{Lease: "A", TTL: 2 * time.Second})
-	sure := unsure.Finish().At(exactly(goldenTime))
+	stored, _ := unsure.Finish()
+	sure := NewDraft(stored, exactly(goldenTime))
 	for _, ttl := range []time.Duration{0, time.Second, 100 * time.Millisecond} {
-		h := sure.Live("A")
-		if sure.Renew(h, Terms{TTL: ttl}); sure.Left(h) != 2*time.Second {
-			t.Errorf("after a renewal by %v, %v is left of a lease of 2s", ttl, sure.Left(h))
+		h := sure.ByLease("A")
+		if sure.Renew(h, Terms{TTL: ttl}); sure.Remaining(h) != 2*time.Second {
+			t.Errorf("after a renewal by %v, %v is left of a lease of 2s", ttl, sure.Remaining(h))
 		}
 	}
 }

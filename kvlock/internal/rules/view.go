@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -17,7 +18,7 @@ func (d *Draft) Status(key string) protocol.Status {
 // WaiterCount returns how many wait, on all sidecars.
 func (d *Draft) WaiterCount() (count int) {
 	for i := range d.Queues {
-		count += d.Queues[i].size()
+		count += d.Queues[i].Size()
 	}
 	return count
 }
@@ -26,17 +27,17 @@ func (d *Draft) WaiterCount() (count int) {
 func (d *Draft) ShowHolders() []protocol.Holder { return d.Show(d.MatchForce(Selector{})) }
 
 // Show returns holders as others see them.
-func (d *Draft) Show(holders []*Holder) []protocol.Holder {
+func (d *Draft) Show(holders []*record.Holder) []protocol.Holder {
 	shown := make([]protocol.Holder, len(holders))
 	for i, h := range holders {
-		left := d.Left(h)
+		left := d.Remaining(h)
 		if h.Ended != "" {
 			left = h.HoldUntil.Sub(d.Now.Late)
 		}
 		shown[i] = protocol.Holder{
-			Owner: h.Owner, Note: h.Note, Token: h.Token, Mode: h.mode(), Slots: h.Slots,
+			Owner: h.Owner, Note: h.Note, Token: h.Token, Mode: modeOf(h.Requester), Slots: h.Slots,
 			GrantedAt: h.GrantedAt.Shown(), Remaining: protocol.MillisOf(max(left, 0)),
-			Sidecar: h.Sidecar, PID: h.PID, Bound: h.Binding != "", Ended: h.Ended,
+			Sidecar: h.Sidecar, PID: h.PID, Bound: h.Binding != "", Ended: protocol.Ending(h.Ended),
 		}
 		if h.HoldUntil > d.Now.Early {
 			shown[i].MinHoldUntil = h.HoldUntil.Shown()
@@ -45,11 +46,11 @@ func (d *Draft) Show(holders []*Holder) []protocol.Holder {
 	return shown
 }
 
-// showWaiters stops before the first waiter that is not listed, so that the line has no gaps.
+// showWaiters stops before the first waiter that is not listed, so that what it shows has no gaps.
 func (d *Draft) showWaiters() []protocol.Waiter {
 	type inLine struct {
-		Waiter
-		queue *Queue
+		record.Waiter
+		queue *record.Queue
 	}
 	var line []inLine
 	gap := clock.Time(math.MaxInt64)
@@ -69,7 +70,7 @@ func (d *Draft) showWaiters() []protocol.Waiter {
 	for _, w := range line {
 		if w.Since <= gap {
 			shown = append(shown, protocol.Waiter{
-				Owner: w.Owner, Note: w.Note, Mode: w.mode(), Slots: w.Slots,
+				Owner: w.Owner, Note: w.Note, Mode: modeOf(w.Requester), Slots: w.Slots,
 				Waited: millisBetween(w.Since, d.Now.Middle()), Sidecar: w.queue.Sidecar, PID: w.PID,
 			})
 		}
@@ -77,8 +78,8 @@ func (d *Draft) showWaiters() []protocol.Waiter {
 	return shown
 }
 
-func (c Claim) mode() protocol.Mode {
-	if c.Shared {
+func modeOf(r record.Requester) protocol.Mode {
+	if r.Shared {
 		return protocol.ModeShared
 	}
 	return protocol.ModeExclusive
@@ -86,4 +87,12 @@ func (c Claim) mode() protocol.Mode {
 
 func millisBetween(from, to clock.Time) protocol.Millis {
 	return protocol.MillisOf(max(to.Sub(from), 0))
+}
+
+// ShowPrevious returns the holder before a grant as its client sees it, or nil if there was none.
+func ShowPrevious(h *record.Holder) *protocol.Previous {
+	if h.Previous.Ended == "" {
+		return nil
+	}
+	return &protocol.Previous{Owner: h.Previous.Owner, Ended: protocol.Ending(h.Previous.Ended)}
 }

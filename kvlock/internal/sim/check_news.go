@@ -14,7 +14,7 @@ func (h *history) checkLost() error {
 			if c.lost != "" && !h.explains(c, g) {
 				return broken("lost", "%v was told %q at %s, which is not what became of %v", c, c.lost, showTime(c.lostAt), g)
 			}
-			due := h.calmFrom(max(g.goneBy, c.ended)) + h.prompt()
+			due := h.healthyFrom(max(g.goneBy, c.ended)) + h.prompt()
 			ownUnlock := slices.ContainsFunc(c.conn.calls, func(u *call) bool { return u.Op == protocol.OpUnlock && u.mayRemove(g) })
 			if g.goneBy != never && !ownUnlock && h.watchedUntil(c, g) > due {
 				return broken("lost", "%v was not told that %v had been removed by %s", c, g, showTime(g.goneBy))
@@ -28,7 +28,7 @@ func (h *history) explains(c *call, g *grant) bool {
 	removedBy := func(op protocol.Op) bool {
 		return slices.ContainsFunc(h.calls, func(r *call) bool { return r.Op == op && r.sent <= c.lostAt && r.mayRemove(g) })
 	}
-	troubled := !h.calm(span{c.sent, c.lostAt})
+	troubled := !h.healthy(span{c.sent, c.lostAt})
 	switch c.lost {
 	case protocol.ReasonForced:
 		return removedBy(protocol.OpForceUnlock)
@@ -38,16 +38,16 @@ func (h *history) explains(c *call, g *grant) bool {
 		return slices.ContainsFunc(g.job.calls, func(b *call) bool { return b.conn != c.conn && b.sent <= c.lostAt && b.mayBind(g) })
 	case protocol.ReasonExpired:
 		lead := min(max(g.job.longestLease()/10, 20*ms), 1000*ms)
-		return troubled || (!c.Bind || g.job.terms.MaxDuration > 0) && c.lostAt > c.promised()-lead-h.blur(c)
+		return troubled || (!c.Bind || g.job.terms.MaxDuration > 0) && c.lostAt > c.promised()-lead-h.clockError(c)
 	}
-	return troubled
+	return troubled || c.LeaseLength()*2/3 < h.grown(0, 16) // a renewal that meets other writes takes many trips
 }
 
 // checkPrevious checks that a grant is told of the holder that it queued behind, and of work that may be half done.
 func (h *history) checkPrevious() error {
 	for i, g := range h.grants {
 		c := g.calls[0]
-		if !c.first() || !h.calm(c.open()) {
+		if !c.first() || !h.healthy(c.open()) {
 			continue
 		}
 		if c.queues() && !c.Shared() && c.sawHolder && c.reply.Previous == nil {
@@ -58,8 +58,8 @@ func (h *history) checkPrevious() error {
 		}
 		last := h.grants[i-1]
 		unlocked := slices.ContainsFunc(h.calls, func(u *call) bool { return u.Op == protocol.OpUnlock && u.mayRemove(last) })
-		untold := slices.ContainsFunc(h.locks, func(u *call) bool { return u.unsure() && u.open().overlaps(span{last.asked, c.ended}) })
-		if !unlocked && !untold && !last.job.terms.Shared() && h.calm(span{last.asked, c.ended}) {
+		unannounced := slices.ContainsFunc(h.locks, func(u *call) bool { return u.unsure() && u.open().overlaps(span{last.asked, c.ended}) })
+		if !unlocked && !unannounced && !last.job.terms.Shared() && h.healthy(span{last.asked, c.ended}) {
 			return broken("previous", "%v was told of a clean ending, but nobody unlocked %v", c, last)
 		}
 	}

@@ -37,7 +37,7 @@ func (h *history) ahead(waiter, granted *call) bool {
 	if arrived < waiter.sent+h.grown(orderWindow, 4) || waiter.conn.sidecar.leaving <= granted.ended {
 		return false
 	}
-	return h.calm(whole) || h.calm(span{waiter.sent, arrived + h.prompt()}) && h.calm(whole, failover)
+	return h.healthy(whole) || h.healthy(span{waiter.sent, arrived + h.prompt()}) && h.healthy(whole, failover)
 }
 
 // pipelined reports whether an earlier request of its connection was open, so that the call may not have been queued at once.

@@ -62,7 +62,7 @@ func (h *history) checkLeases() error {
 				return broken("lease", "%v is used up, or overstates its wait", c)
 			case c.first() && c.reply.Remaining.Duration() > c.LeaseLength():
 				return broken("lease", "%v is longer than was asked", c)
-			case limit > 0 && c.promised() > g.told+limit+h.blur(g.job.calls[0])+h.blur(g.calls[0])+h.blur(c):
+			case limit > 0 && c.promised() > g.told+limit+h.clockError(g.job.calls[0])+h.clockError(g.calls[0])+h.clockError(c):
 				return broken("lease", "%v passes the maximum duration of %v", c, g)
 			case c.sent > g.goneBy:
 				return broken("lease", "%v revives %v", c, g)
@@ -93,16 +93,16 @@ func (h *history) checkNotHeld() error {
 	return nil
 }
 
-// checkCancels checks that an unlock cancels the earlier requests of its lease, and that nothing else is cancelled.
+// checkCancels checks that an unlock or a cancel ends the earlier requests that it names, and that nothing else is cancelled.
 func (h *history) checkCancels() error {
 	for _, c := range h.locks {
 		excused := c.withdrawn || c.conn.ended <= c.ended
 		for _, unlock := range h.calls {
-			if unlock.Op != protocol.OpUnlock || unlock.Lease != c.Lease && unlock.Owner != c.Owner || unlock.sent > c.ended {
+			if unlock.Op != protocol.OpUnlock && unlock.Op != protocol.OpCancel || unlock.Lease != c.Lease && unlock.Owner != c.Owner || unlock.sent > c.ended {
 				continue
 			}
-			excused = excused || unlock.ended+h.blur(c) > c.sent || !h.calm(span{unlock.sent, c.ended})
-			if unlock.Lease == c.Lease && c.first() && c.grantedAfter() > unlock.ended && h.mustCancel(unlock, c) {
+			excused = excused || unlock.ended+h.clockError(c) > c.sent || !h.healthy(span{unlock.sent, c.ended})
+			if (unlock.Lease == c.Lease || unlock.Op == protocol.OpCancel) && c.first() && c.grantedAfter() > unlock.ended && h.mustCancel(unlock, c) {
 				return broken("cancel", "%v was granted after %v", c, unlock)
 			}
 		}
@@ -118,13 +118,13 @@ func (h *history) mustCancel(unlock, c *call) bool {
 	if unlock.conn.sidecar == c.conn.sidecar {
 		return unlock.sent > c.sent && unlock.reply.Result != ""
 	}
-	return !unlock.unsure() && unlock.sent > c.sent+h.blur(c) && h.load != crowd && h.calm(span{c.sent, unlock.ended + h.prompt()})
+	return !unlock.unsure() && unlock.sent > c.sent+h.clockError(c) && h.load != crowd && h.healthy(span{c.sent, unlock.ended + h.prompt()})
 }
 
 // checkStatus checks that a healthy store shows the holders, and only those.
 func (h *history) checkStatus() error {
 	for _, c := range h.calls {
-		if c.Op != protocol.OpStatus || !c.succeeded() || !h.calm(c.open()) {
+		if c.Op != protocol.OpStatus || !c.succeeded() || !h.healthy(c.open()) {
 			continue
 		}
 		for _, g := range h.grants {

@@ -8,7 +8,8 @@ import (
 )
 
 const (
-	deadStall = 3 * time.Second
+	// One dead sidecar delays a key by at most deadStall, and any number by manyDeadStall.
+	deadStall, manyDeadStall = 3 * time.Second, 4 * time.Second
 	// starved is how long a request that waits for no lock may take on a healthy store, beside its round trips.
 	starved = 500 * ms
 )
@@ -26,24 +27,33 @@ func (h *history) checkAnswers() error {
 			return broken("answer", "%v came too late", c)
 		case c.reply.Error != nil && c.reply.Error.Code != protocol.CodeUnavailable:
 			return broken("answer", "%v: %v", c, c.reply.Error)
-		case timedOut && c.ended-c.sent < c.Patience()-c.Patience()/1000 && (c.queues() || h.calm(c.open())):
+		case timedOut && c.ended-c.sent < c.Patience()-c.Patience()/1000 && (c.queues() || h.healthy(c.open())):
 			return broken("answer", "%v gave up early", c)
 		case c.reply.Attempts > max(c.MaxAttempts, 1):
 			return broken("answer", "%v tried too often", c)
-		case givenUp:
+		case givenUp, h.leaseTooShort(c):
 		case c.Wait == patience && !c.succeeded():
 			return broken("served", "%v was never served, though all had healed", c)
-		case h.calm(c.open()) && (c.unsure() || took > c.Patience()+h.grown(starved, 16)*time.Duration(max(c.MaxAttempts, 1))):
+		case h.healthy(c.open()) && (c.unsure() || took > c.Patience()+h.grown(starved, 16)*time.Duration(max(c.MaxAttempts, 1))):
 			return broken("starved", "%v had a healthy store", c)
 		}
 	}
 	return nil
 }
 
+// leaseTooShort reports whether a request was rightly told that its lease is over before the store can answer.
+func (h *history) leaseTooShort(c *call) bool {
+	blamed := c.reply.Error != nil && (c.reply.Error.Field == "ttl_ms" || c.reply.Error.Field == "max_duration_ms")
+	if blamed && h.healthy(c.open()) {
+		h.totals["lock: too short for its link"]++
+	}
+	return blamed && (c.LeaseLength() <= 2*h.latency[c.conn.sidecar.host]+ms || !h.healthy(c.open()))
+}
+
 // checkHandOver is promise 3, for every way in which room is made: a waiter that has room does not wait on.
 func (h *history) checkHandOver() error {
 	var starts []moment
-	for _, s := range h.stays {
+	for _, s := range h.occupancies {
 		starts = append(starts, s.to+1)
 	}
 	for _, c := range h.locks {
@@ -69,43 +79,43 @@ func (c *call) waitsThrough(s span) bool { return c.queues() && c.sent <= s.from
 // keptWaiting returns a waiter that should have been granted within the window, and was not.
 func (h *history) keptWaiting(window span) *call {
 	dead := h.deadQueues(span{window.from, window.to + deadStall*time.Duration(len(h.sidecars))})
-	window.to += time.Duration(dead) * deadStall
-	holders := h.staying(window)
-	if !h.calm(window) || !holders.fits() || len(holders) > 0 && (dead > 0 || !holders[0].Shared()) {
+	window.to += h.stall(dead, window.from)
+	holders := h.occupants(window)
+	if !h.healthy(window) || !holders.fits() || len(holders) > 0 && (dead != nil || !holders[0].Shared()) {
 		return nil
 	}
 	still := len(holders) == 0 && !slices.ContainsFunc(h.locks, func(c *call) bool { return window.overlaps(span{c.ended, c.ended}) })
 	for _, waiter := range h.locks {
-		if waiter.waitsThrough(window) && (still || dead == 0 && slices.Concat(holders, h.rivals(waiter, window)).fits()) {
+		if waiter.waitsThrough(window) && (still || dead == nil && slices.Concat(holders, h.competitors(waiter, window)).fits()) {
 			return waiter
 		}
 	}
 	return nil
 }
 
-// rivals returns a waiter and the requests that may have been ahead of it in a window.
-func (h *history) rivals(waiter *call, window span) (rivals group) {
+// competitors returns a waiter and the requests that may have been ahead of it in a window.
+func (h *history) competitors(waiter *call, window span) (competitors group) {
 	for _, c := range h.locks {
-		if c.open().overlaps(window) && (c.job.calls[0].sent < waiter.sent+h.grown(orderWindow, 4) || !h.calm(span{waiter.sent, c.sent})) {
-			rivals = append(rivals, &c.job.terms)
+		if c.open().overlaps(window) && (c.job.calls[0].sent < waiter.sent+h.grown(orderWindow, 4) || !h.healthy(span{waiter.sent, c.sent})) {
+			competitors = append(competitors, &c.job.terms)
 		}
 	}
-	return rivals
+	return competitors
 }
 
 // checkFreeKey is the second half of promise 6, also for a key that has room beside its holders.
 func (h *history) checkFreeKey() error {
 	for _, c := range h.locks {
-		if c.reply.State != protocol.StateTimeout || !h.calm(c.open()) {
+		if c.reply.State != protocol.StateTimeout || !h.healthy(c.open()) {
 			continue
 		}
 		window := span{max(c.sent, c.ended-h.prompt()), c.ended}
-		dead := h.deadQueues(window)
+		dead := len(h.deadQueues(window))
 		if dead > 0 {
 			window.from -= deadStall
 		}
 		others := h.inTheWay(c, window)
-		if append(others, &c.Request).fits() && (dead == 0 || dead == 1 && len(others) == 0 && h.calm(window)) {
+		if append(others, &c.Request).fits() && (dead == 0 || dead == 1 && len(others) == 0 && h.healthy(window)) {
 			return broken("free key", "%v was refused beside only [%v]", c, others)
 		}
 	}
@@ -121,7 +131,7 @@ func (h *history) inTheWay(refused *call, window span) (others group) {
 			window = lately // waiters go first, and their hand-over takes time
 		}
 	}
-	return append(others, h.staying(window)...)
+	return append(others, h.occupants(window)...)
 }
 
 // checkEmpty checks that once all is over nobody is listed, and the record removes itself.
@@ -131,7 +141,7 @@ func (h *history) checkEmpty() error {
 		return broken("empty", "%v after every client had finished", status)
 	}
 	linger := 12 * time.Second
-	if h.strayCreate {
+	if h.unknownCreate {
 		linger += 10 * time.Minute
 	}
 	if stored := h.bucket.at(status.ended+linger, h.key); stored.revision != 0 {

@@ -13,7 +13,7 @@ const patience = protocol.Millis(time.Hour / ms)
 func (w *world) planClients(start moment) {
 	for range w.clients {
 		w.later(start+w.between(0, w.burst), func() { w.newJob().lock() })
-		if w.percent(w.meddle / 2) {
+		if w.percent(w.interrupts / 2) {
 			w.later(start+w.between(0, w.burst+2*time.Second), w.operate)
 		}
 	}
@@ -31,6 +31,13 @@ func (w *world) planClients(start moment) {
 		j := w.plainJob(w.keys[0])
 		j.terms.TTL = protocol.MillisOf(w.burst + time.Second)
 		w.send(w.anyConn(false), j, j.terms, func(*call) {})
+	case dying:
+		w.later(start, func() { w.block(w.burst + time.Second) })
+		w.later(start+w.burst+500*ms, func() {
+			for _, s := range w.sidecars[1:] {
+				w.takeDown(s, &fault{kind: kill, span: span{0, time.Minute}})
+			}
+		})
 	case hot:
 		w.later(start, func() { w.hammer(start + w.burst + 1500*ms) })
 	}
@@ -62,7 +69,7 @@ func (w *world) newJob() *job {
 	switch w.load {
 	case few:
 		t.TTL = 90_000
-	case crowd, stuck:
+	case crowd, stuck, dying:
 		t.Wait, t.TTL, j.moves = max(t.Wait, 15_000), max(t.TTL, 1000), 0
 	}
 	return j

@@ -33,7 +33,11 @@ type call struct {
 }
 
 func (s *sidecar) connect(socket bool) *conn {
-	c := &conn{sidecar: s, session: s.node.NewSession(0, socket), socket: socket, ended: never}
+	newSession := s.node.NewConnectionless
+	if socket {
+		newSession = s.node.NewConnection
+	}
+	c := &conn{sidecar: s, session: newSession(0), socket: socket, ended: never}
 	s.sessions = append(s.sessions, c)
 	return c
 }
@@ -43,7 +47,7 @@ func (c *conn) send(request protocol.Request, heard func(protocol.Reply)) *call 
 	sent := &call{Request: request, conn: c, heard: heard, sent: s.time.now, ended: never, lostAt: never}
 	c.calls = append(c.calls, sent)
 	s.do(func() {
-		k := s.slot(request.Key)
+		k := s.driverOf(request.Key)
 		sent.handle = k.Submit(s.clock(), c.session, request, sent.receive)
 		s.step(k)
 	})
@@ -57,8 +61,12 @@ func (c *conn) end(byClient bool) {
 	}
 	s := c.sidecar
 	c.ended, c.closed = s.time.now, byClient
+	end := c.session.Abandon
+	if byClient {
+		end = c.session.Close
+	}
 	s.do(func() {
-		for _, d := range c.session.End(s.clock(), byClient) {
+		for _, d := range end(s.clock()) {
 			s.step(s.keys[d.Key])
 		}
 	})
@@ -97,8 +105,7 @@ func (c *call) withdraw() {
 		if c.ended == never {
 			k := s.keys[c.Key]
 			c.withdrawn = true
-			k.Tick(s.clock())
-			c.handle.Cancel()
+			k.Withdraw(s.clock(), c.handle)
 			s.step(k)
 		}
 	})

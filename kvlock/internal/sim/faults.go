@@ -113,7 +113,7 @@ func (w *world) takeDown(s *sidecar, f *fault) {
 	}
 	s.stop()
 	w.later(w.upTo(2*time.Second), func() {
-		s.do(func() { s.each(func(d *driver.Driver) { d.Abort("stopped") }) })
+		s.do(func() { s.each(func(d *driver.Driver) { d.Abort(s.clock(), "stopped") }) })
 		s.kill()
 		w.later(f.to-f.from, func() { w.boot(s.host) })
 	})

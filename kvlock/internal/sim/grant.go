@@ -72,6 +72,9 @@ func (h *history) bound(g *grant) {
 	}
 	g.validUntil = min(g.validUntil, g.closedAt())
 	for _, c := range h.calls {
+		if c.Unused && c.selects(g) && c.ended >= g.asked { // it also ends the minimum hold of a grant that has expired
+			g.heldUntil = min(g.heldUntil, c.sent)
+		}
 		if !c.mayRemove(g) {
 			continue
 		}
@@ -123,7 +126,7 @@ func (c *call) mayRemove(g *grant) bool {
 // mayBind reports whether a call can have bound the grant to its connection.
 // After a lost answer from the store, it may have done so whatever it was told in the end.
 func (c *call) mayBind(g *grant) bool {
-	return c.Bind && (c.unsure() || c.reply.Token == g.token || c.ended > g.asked && !g.job.calm(c.open()))
+	return c.Bind && (c.unsure() || c.reply.Token == g.token || c.ended > g.asked && !g.job.healthy(c.open()))
 }
 
 // closedAt returns when a client first closed a connection to which the grant may still have been bound.

@@ -17,11 +17,11 @@ const recovery = 6 * time.Second
 // It and the checks use nothing of the rules or the driver, and never look into a record.
 type history struct {
 	*world
-	key    string
-	calls  []*call
-	locks  []*call
-	grants []*grant // in the order of their tokens
-	stays  []stay
+	key         string
+	calls       []*call
+	locks       []*call
+	grants      []*grant // in the order of their tokens
+	occupancies []occupancy
 }
 
 // check returns the first promise that the run broke.
@@ -59,18 +59,18 @@ func (w *world) historyOf(key string) *history {
 	for _, g := range h.grants {
 		h.bound(g)
 	}
-	h.findStays()
+	h.findOccupancies()
 	return h
 }
 
-// calm reports whether the store and the sidecars were healthy all through s, but for the faults that are named.
-func (w *world) calm(s span, but ...faultKind) bool {
+// healthy reports whether the store and the sidecars were healthy all through s, but for the faults that are named.
+func (w *world) healthy(s span, but ...faultKind) bool {
 	s.from -= recovery
 	return !slices.ContainsFunc(w.faults, func(f *fault) bool { return f.overlaps(s) && !slices.Contains(but, f.kind) })
 }
 
-// calmFrom returns the first calm moment at or after at.
-func (w *world) calmFrom(at moment) moment {
+// healthyFrom returns the first healthy moment at or after at.
+func (w *world) healthyFrom(at moment) moment {
 	for _, f := range w.faults { // they are in the order of their starts
 		if f.from <= at+w.prompt() {
 			at = max(at, f.to+recovery+1)
@@ -97,9 +97,9 @@ func (w *world) grown(promised time.Duration, trips int) time.Duration {
 // prompt is the time that a hand-over may take.
 func (w *world) prompt() time.Duration { return w.grown(250*ms, 8) }
 
-// blur is how far off the server's time a sidecar may have been during a call.
-func (w *world) blur(c *call) time.Duration {
-	if w.calm(c.open()) {
+// clockError is how far off the server's time a sidecar may have been during a call.
+func (w *world) clockError(c *call) time.Duration {
+	if w.healthy(c.open()) {
 		return w.grown(5*ms, 2)
 	}
 	return w.grown(2100*ms, 0)

@@ -36,7 +36,7 @@ func (j *job) send(request protocol.Request, answered func(*call)) *call {
 	if c == nil {
 		return nil
 	}
-	if request.Op != protocol.OpUnlock {
+	if request.Op == protocol.OpLock || request.Op == protocol.OpRenew {
 		request.Events = c.socket && j.percent(60)
 		if request.Bind = c.socket && j.percent(j.bind); request.Bind {
 			request.TTL = max(request.TTL, protocol.MillisOf(protocol.MinBoundTTL))
@@ -59,25 +59,59 @@ func (j *job) hangUp(c *conn) {
 
 func (j *job) lock() {
 	sent := j.send(j.terms, j.locked)
-	if sent != nil && j.percent(j.meddle) {
-		j.later(j.upTo(4*time.Second), func() { j.meddleWith(sent) })
+	if sent != nil && j.percent(j.interrupts) {
+		j.later(j.upTo(4*time.Second), func() { j.interrupt(sent) })
 	}
 }
 
-// meddleWith gives a request up or repeats it, most often while it is open.
-func (j *job) meddleWith(sent *call) {
-	switch j.IntN(5) {
+// interrupt gives a request up or repeats it, most often while it is open.
+func (j *job) interrupt(sent *call) {
+	switch j.IntN(7) {
 	case 0:
 		sent.withdraw()
 	case 1:
 		j.hangUp(sent.conn)
 	case 2:
-		j.send(j.request(protocol.OpUnlock), func(*call) {})
+		j.unlockUnused()
+	case 3:
+		j.cancel()
+	case 4:
+		j.retry(sent)
 	default:
 		if j.mayMove(100) {
 			j.send(j.terms, j.locked)
 		}
 	}
+}
+
+// retry is a workflow engine whose worker has stalled. It runs the step again under the same lease, and the
+// old attempt gives up when it wakes, perhaps after the new one has been granted.
+func (j *job) retry(old *call) {
+	if j.mayMove(100) {
+		j.totals["clients: retried steps"]++
+		j.conn = nil
+		j.send(j.terms, j.locked)
+		j.later(j.upTo(4*time.Second), func() {
+			old.withdraw()
+			j.cancel()
+		})
+	}
+}
+
+// cancel is how a client gives up on a lease that another attempt may be using.
+func (j *job) cancel() {
+	request := j.request(protocol.OpCancel)
+	if j.percent(40) {
+		request.Lease, request.Owner = "", j.terms.Owner
+	}
+	j.send(request, func(*call) {})
+}
+
+// unlockUnused is how a client gives up on a lease that is its alone.
+func (j *job) unlockUnused() {
+	request := j.request(protocol.OpUnlock)
+	request.Unused = j.percent(70)
+	j.send(request, func(*call) {})
 }
 
 func (j *job) locked(sent *call) {
@@ -87,7 +121,7 @@ func (j *job) locked(sent *call) {
 	case sent.unsure() && j.mayMove(50):
 		j.later(j.upTo(time.Second), j.lock)
 	case sent.unsure() && j.percent(30):
-		j.send(j.request(protocol.OpUnlock), func(*call) {})
+		j.unlockUnused()
 	}
 }
 
@@ -99,7 +133,7 @@ func (j *job) hold(granted *call) {
 		switch {
 		case j.mayMove(25):
 			j.renew(granted)
-		case j.mayMove(j.meddle / 2):
+		case j.mayMove(j.interrupts / 2):
 			j.send(j.terms, j.locked)
 		case granted.Bind && j.percent(50):
 			j.hangUp(granted.conn)

@@ -118,7 +118,7 @@ func (x *exchange) finish(result driver.Result) {
 		x.logf("%s < %s %s", x.from.node.ID, x.key, showResult(result))
 	}
 	if result.Outcome == driver.Unknown && x.io.Value != nil && x.io.Expect == 0 {
-		x.strayCreate = true
+		x.unknownCreate = true
 	}
 	done(result)
 }

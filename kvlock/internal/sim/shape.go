@@ -19,6 +19,8 @@ const (
 	few   load = "few"   // with long leases, so that whatever a fault leaves behind is there for a latecomer to find
 	stuck load = "stuck" // waiters stand in line, and the holder's lease runs out in a failover
 	hot   load = "hot"   // the nearest sidecar writes without a pause
+	far   load = "far"   // one sidecar's link is healthy, but slower than the shortest leases
+	dying load = "dying" // most sidecars are killed while they have waiters
 )
 
 // shape is what a seed fixes for a whole run. Each run leaves some things out, so that the others meet more often.
@@ -28,7 +30,7 @@ type shape struct {
 	latency  []time.Duration // the most from each host to the store, one way
 	offsets  [3]time.Duration
 	skew     time.Duration // between the servers' clocks
-	room     int           // for I/O at once, on each sidecar
+	freeIO   int           // for I/O at once, on each sidecar
 	keepIdle time.Duration // a busy sidecar drops an idle driver at once
 
 	bursts  int
@@ -37,23 +39,23 @@ type shape struct {
 	kinds   []faultKind
 
 	// The chance, in percent, of each thing that a request may have or meet.
-	shared, slots, minHold, bind, queue, meddle, busyKey int
+	shared, slots, minHold, bind, queue, interrupts, busyKey int
 }
 
 func drawShape(d dice, seed uint64) shape {
 	s := shape{
-		load: mixed, keys: []string{"k"}, room: million, keepIdle: pick(d, 0, keepIdleFor, keepIdleFor),
+		load: mixed, keys: []string{"k"}, freeIO: million, keepIdle: pick(d, 0, keepIdleFor, keepIdleFor),
 		skew:   pick(d, 0, 0, 5*ms, clock.Margin),
 		bursts: pick(d, 1, 2, 3), burst: pick(d, 100*ms, 500*ms, 2*time.Second, 6*time.Second), clients: 3 + d.IntN(10),
 		shared: pick(d, 0, 0, 30, 80), slots: pick(d, 0, 0, 30, 100), minHold: pick(d, 0, 0, 30), bind: pick(d, 0, 30, 70),
-		queue: pick(d, 20, 60, 100), meddle: pick(d, 0, 20, 50), busyKey: pick(d, 0, 3),
+		queue: pick(d, 20, 60, 100), interrupts: pick(d, 0, 20, 50), busyKey: pick(d, 0, 3),
 	}
 	s.offsets = [3]time.Duration{0, s.skew, d.between(0, s.skew)}
 	for range 2 + d.IntN(3) {
 		s.latency = append(s.latency, pick(d, ms/5, ms/5, ms, ms, 3*ms, 10*ms))
 	}
 	if d.percent(10) {
-		s.keys, s.room = []string{"k", "other"}, pick(d, 1, million)
+		s.keys, s.freeIO = []string{"k", "other"}, pick(d, 1, million)
 	}
 	if d.percent(75) {
 		for range 1 + d.IntN(4) {
@@ -81,8 +83,13 @@ func (s *shape) setLoad(seed uint64) {
 	case seed%100 == 10:
 		s.load, s.bursts, s.clients, s.queue = crowd, 1, 30, 100
 	case seed%500 == 20:
-		s.load, s.bursts, s.clients, s.queue, s.slots, s.shared, s.meddle = crowd, 1, 90, 100, 0, 100, 0
+		s.load, s.bursts, s.clients, s.queue, s.slots, s.shared, s.interrupts = crowd, 1, 90, 100, 0, 100, 0
 		s.keys, s.latency = s.keys[:1], s.latency[:1+seed/500%2]
+	case seed%20 == 3:
+		s.load, s.latency[0] = far, []time.Duration{40 * ms, 80 * ms, 160 * ms}[seed/20%3]
+	case seed%50 == 9:
+		s.load, s.bursts, s.burst, s.clients, s.queue, s.kinds = dying, 1, time.Second, 16, 100, nil
+		s.keys, s.latency = s.keys[:1], slices.Repeat(s.latency[:2], 4)
 	case seed%250 == 30:
 		s.load, s.bursts, s.burst, s.kinds = hot, 1, 200*ms, nil
 		s.latency = []time.Duration{3 * ms, 10 * ms, 10 * ms}

@@ -37,6 +37,7 @@ func showRequest(r protocol.Request) string {
 	add(&l, "bind", r.Bind)
 	add(&l, "events", r.Events)
 	add(&l, "all", r.All)
+	add(&l, "unused", r.Unused)
 	return l.String()
 }
 
@@ -61,6 +62,7 @@ func showReply(r protocol.Reply) string {
 		add(&l, "previous", strings.TrimPrefix(r.Previous.Owner+":"+string(r.Previous.Ended), ":"))
 	}
 	add(&l, "ended", r.Ended)
+	add(&l, "cancelled", r.Cancelled)
 	add(&l, "holders", showHolders(r.Holders))
 	add(&l, "waiters", r.WaiterCount)
 	return l.String()

@@ -32,9 +32,9 @@ type sidecar struct {
 	host     int
 	drift    int64 // of its clock, in parts per million
 	reading  clock.Instant
-	room     int // how much more I/O may start
+	freeIO   int // how much more I/O may start
 	keepIdle time.Duration
-	keys     map[string]*slot
+	keys     map[string]*runningDriver
 	sessions []*conn
 
 	paused  int
@@ -44,16 +44,16 @@ type sidecar struct {
 	died    moment
 }
 
-type slot struct {
+type runningDriver struct {
 	*driver.Driver
-	listens, starved bool
+	listens, blocked bool
 	steps            int
 }
 
 func newSidecar(t *timeline, net network, id string) *sidecar {
 	return &sidecar{
-		time: t, net: net, node: &driver.Node{ID: id, Name: id}, room: million, keepIdle: keepIdleFor,
-		keys: map[string]*slot{}, leaving: never, died: never,
+		time: t, net: net, node: &driver.Node{ID: id, Name: id}, freeIO: million, keepIdle: keepIdleFor,
+		keys: map[string]*runningDriver{}, leaving: never, died: never,
 	}
 }
 
@@ -91,18 +91,18 @@ func (s *sidecar) resume(timersFirst bool) {
 	}
 }
 
-func (s *sidecar) slot(key string) *slot {
+func (s *sidecar) driverOf(key string) *runningDriver {
 	if s.keys[key] == nil {
-		s.keys[key] = &slot{Driver: driver.New(s.node, key)}
+		s.keys[key] = &runningDriver{Driver: driver.New(s.node, key)}
 	}
 	return s.keys[key]
 }
 
-func (s *sidecar) step(k *slot) {
+func (s *sidecar) step(k *runningDriver) {
 	now := s.clock()
-	out := k.Step(now, s.room > 0)
+	out := k.Step(now, s.freeIO)
 	k.steps++
-	k.listens, k.starved = k.listens || out.Listen, out.Starved
+	k.listens, k.blocked = k.listens || out.Listen, out.Blocked
 	if out.IO != nil {
 		s.start(k, *out.IO)
 	}
@@ -124,7 +124,7 @@ func (s *sidecar) step(k *slot) {
 }
 
 // unlessStepped sets the driver's one timer. No spare step may hide a wake-up that the driver forgot to ask for.
-func (s *sidecar) unlessStepped(k *slot, wait time.Duration, work func()) {
+func (s *sidecar) unlessStepped(k *runningDriver, wait time.Duration, work func()) {
 	steps := k.steps
 	ring := func() {
 		if k.steps == steps {
@@ -140,37 +140,36 @@ func (s *sidecar) unlessStepped(k *slot, wait time.Duration, work func()) {
 	})
 }
 
-func (s *sidecar) start(k *slot, io driver.IO) {
-	s.room--
+func (s *sidecar) start(k *runningDriver, io driver.IO) {
+	s.freeIO--
 	s.net.start(s, k.Key, io, func(result driver.Result) {
 		s.do(func() {
-			s.room++
+			s.freeIO++
 			k.Done(s.clock(), result)
-			s.feedStarved()
+			s.stepBlocked()
 			s.step(k)
 		})
 	})
 }
 
-func (s *sidecar) feedStarved() {
-	for _, k := range s.slots() {
-		if k.starved {
+func (s *sidecar) stepBlocked() {
+	for _, k := range s.drivers() {
+		if k.blocked {
 			s.step(k)
 		}
 	}
 }
 
-func (s *sidecar) slots() (slots []*slot) {
+func (s *sidecar) drivers() (all []*runningDriver) {
 	for _, key := range slices.Sorted(maps.Keys(s.keys)) {
-		slots = append(slots, s.keys[key])
+		all = append(all, s.keys[key])
 	}
-	return slots
+	return all
 }
 
 // each calls every driver, and steps it.
 func (s *sidecar) each(call func(*driver.Driver)) {
-	for _, k := range s.slots() {
-		k.Tick(s.clock())
+	for _, k := range s.drivers() {
 		call(k.Driver)
 		s.step(k)
 	}
@@ -193,12 +192,12 @@ func (s *sidecar) hear(key string, call func(*driver.Driver)) {
 func (s *sidecar) observe(sent clock.Instant, server clock.Time) {
 	s.node.Clock.Observe(sent, s.clock(), server)
 	s.node.Answered(sent, s.clock())
-	s.feedStarved()
+	s.stepBlocked()
 }
 
 func (s *sidecar) stop() {
 	s.leaving = min(s.leaving, s.time.now)
-	s.each(func(d *driver.Driver) { d.Stop("stopping") })
+	s.each(func(d *driver.Driver) { d.Stop(s.clock(), "stopping") })
 }
 
 func (s *sidecar) kill() {

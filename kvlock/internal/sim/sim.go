@@ -40,7 +40,7 @@ type world struct {
 	jobs   int
 	busy   int // client actions and faults that are yet to end
 
-	strayCreate bool // a write that expected no record had no answer
+	unknownCreate bool // a write that expected no record had no answer
 }
 
 // Run plays a seed, adds to totals, and returns the first broken promise. A trace, if not nil, is told every step.
@@ -113,7 +113,7 @@ func (w *world) later(wait time.Duration, run func()) {
 func (w *world) boot(host int) {
 	w.runs++
 	s := newSidecar(&w.timeline, w, fmt.Sprintf("%c%d", 'a'+host, w.runs))
-	s.host, s.drift, s.room = host, pick(w.dice, 0, 0, -maxDrift, maxDrift, w.Int64N(2*maxDrift+1)-maxDrift), w.room
+	s.host, s.drift, s.freeIO = host, pick(w.dice, 0, 0, -maxDrift, maxDrift, w.Int64N(2*maxDrift+1)-maxDrift), w.freeIO
 	s.keepIdle = w.keepIdle
 	s.connect(false)
 	w.sidecars[host] = s

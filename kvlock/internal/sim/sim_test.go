@@ -48,6 +48,7 @@ func checkReach(t *testing.T, totals Totals) {
 		"lock: after released", "lock: after expired", "lock: after disconnected", "lock: after forced",
 		"unlock: success", "unlock: not_held", "unlock: error", "renew: success", "renew: not_held", "renew: error",
 		"force_unlock: success", "force_unlock: not_held", "force_unlock: error", "status: success",
+		"cancel: success", "clients: retried steps", "lock: too short for its link",
 		"lost: expired", "lost: unreachable", "lost: forced", "lost: released", "lost: rebound",
 	}
 	for _, kind := range faultKinds {

@@ -4,7 +4,7 @@ import (
 	"testing"
 	"time"
 
-	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -15,7 +15,7 @@ func TestTheFirstRevisionComesOnlyFromAPlausibleDate(t *testing.T) {
 	} {
 		now, _ := time.Parse(time.RFC3339, date)
 		revision, err := firstRevision(now)
-		if (err == nil) != plausible || plausible && (revision == 0 || revision*rules.MaxGrantsPerWrite > protocol.MaxToken) {
+		if (err == nil) != plausible || plausible && (revision == 0 || revision*record.MaxGrantsPerWrite > protocol.MaxToken) {
 			t.Errorf("%s: got revision %d and error %v", date, revision, err)
 		}
 	}

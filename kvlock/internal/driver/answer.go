@@ -1,0 +1,187 @@
+package driver
+
+import (
+	"fmt"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/protocol"
+)
+
+// answerFromWrite acts on the verdicts of a plan whose write the store has acknowledged.
+func (d *Driver) answerFromWrite(p *plan) {
+	view := sync.OnceValue(d.view)
+	for i := range p.verdicts {
+		if v := &p.verdicts[i]; !v.request.answered {
+			d.act(v, p, view)
+		}
+	}
+}
+
+// answerFromRead acts on the verdicts of a plan that needs no write, which are all refusals. A refusal needs
+// a snapshot that was read after the request was due, or a key that has just been freed could be called held.
+func (d *Driver) answerFromRead(p *plan) (acted, needRead bool) {
+	view := sync.OnceValue(d.view)
+	for i := range p.verdicts {
+		r := p.verdicts[i].request
+		since := r.arrived
+		if r.due <= d.timer.now {
+			since = r.due
+		} else if p.queueChange == rules.CanWait && r.queues() {
+			continue // it is told that it waits once the record says so
+		}
+		if !d.freshSince(since) {
+			needRead = true
+		} else if !r.answered {
+			d.act(&p.verdicts[i], p, view)
+			acted = true
+		}
+	}
+	return acted, needRead
+}
+
+func (d *Driver) act(v *verdict, p *plan, view func() *rules.Draft) {
+	switch r := v.request; v.kind {
+	case replied:
+		d.answer(r, v.reply)
+	case removed:
+		d.answer(r, v.removal.reply)
+		d.cancelEarlier(v.removal.lease, r)
+	case keptOut:
+		r.contender.grant.foundAbsent()
+		d.keepOut(r, p, view)
+	default:
+		d.succeed(v, d.timer.now.Sub(p.now))
+	}
+}
+
+// succeed answers with a lease. One that ran out during the write's trip is no success, and the next fold tries again.
+func (d *Driver) succeed(v *verdict, trip time.Duration) {
+	r, reply, now := v.request, v.reply, d.timer.now
+	reply.Remaining, reply.Waited = protocol.MillisOf(v.validUntil.Sub(now)), r.waited(now)
+	if reply.Remaining <= 0 && v.kind == granted {
+		if r.lateGrants++; r.lateGrants == maxLateGrants {
+			d.answer(r, leaseTooShort(r, trip))
+		}
+	}
+	if reply.Remaining <= 0 || d.node.rolledBack {
+		return
+	}
+	if r.contender != nil {
+		r.contender.announced(d.node)
+		reply.Attempts = r.attempts + 1
+		if r.queues() {
+			reply.Attempts = 1
+		}
+	}
+	if reply.Token == 0 {
+		reply.Token = d.snapshot.record.ByLease(r.lease).Token
+	}
+	d.answer(r, reply)
+	if r.session.connected && (r.Bind || r.Events) && !d.stopped {
+		a := d.attachments.attach(d, r, reply.Token, v.validUntil)
+		d.tellLosses(d.attachments.updateOne(a, d.snapshot.record, now, &d.node.Clock, nil))
+	}
+}
+
+func leaseTooShort(r *Request, trip time.Duration) protocol.Reply {
+	field := "ttl_ms"
+	if r.LeaseLength() == r.MaxDuration.Duration() {
+		field = "max_duration_ms"
+	}
+	return r.failure(protocol.CodeUnavailable, field, fmt.Sprintf(
+		"a write to the store takes %v from this sidecar, so a lease of %v is over before it can be granted; ask for a longer %s",
+		trip.Round(time.Millisecond), r.LeaseLength(), field))
+}
+
+// keepOut acts on a refusal: the request is now queued, will try again, or has timed out.
+func (d *Driver) keepOut(r *Request, p *plan, view func() *rules.Draft) {
+	first, last := !r.started, r.due <= p.now
+	d.requests.start(r)
+	if first {
+		r.startedAt = d.snapshot.record.Revision
+	}
+	if first || !r.queues() {
+		r.attempts++
+	}
+	if !r.queues() {
+		r.due = d.timer.now.Add(r.Delay())
+		last = r.attempts >= r.MaxAttempts || r.due > r.arrived.Add(r.Patience()+lastAttemptBy)
+	}
+	if last {
+		d.answer(r, d.refusal(r, view(), timedOut))
+		return
+	}
+	d.requests.wakeAt(r, r.due)
+	if r.Events {
+		d.tell(r, d.refusal(r, view(), protocol.Reply{Event: protocol.EventWaiting, State: protocol.StateWaiting}))
+	}
+}
+
+var timedOut = protocol.Reply{Result: protocol.ResultFailure, State: protocol.StateTimeout}
+
+// refusal adds to a reply why the request is kept out, and by whom.
+func (d *Driver) refusal(r *Request, view *rules.Draft, reply protocol.Reply) protocol.Reply {
+	reason, until := view.Refusal(r.requester())
+	reply.Reason, reply.Attempts, reply.Waited = reason, r.attempts, r.waited(d.timer.now)
+	reply.Holders, reply.WaiterCount = view.ShowHolders(), view.WaiterCount()
+	if reply.Result != "" && r.queues() {
+		reply.WaiterCount-- // it is leaving
+	}
+	if until != 0 {
+		reply.MinHoldUntil = until.Shown()
+	}
+	return reply
+}
+
+// giveUp answers a request whose deadline has come without an answer from the store.
+func (d *Driver) giveUp(r *Request) {
+	if lease := r.cancels(); lease != "" { // this sidecar's own waits can be ended without the store
+		d.cancelAmong(slices.Concat(d.mayBeWaiting(lease), d.requests.inbox), lease, r)
+	}
+	if r.started && !r.contender.grant.mayExist() {
+		if view := d.view(); view.ByLease(r.lease) == nil && !view.AdmitsSoon(r.requester(), rules.Place{}) {
+			d.answer(r, d.refusal(r, view, timedOut))
+		}
+	}
+	d.answer(r, r.failure(protocol.CodeUnavailable, "", d.store.whySilent()))
+}
+
+func (d *Driver) failOpen(affected func(*Request) bool, code protocol.Code, message string) {
+	for _, r := range d.requests.inOrder() {
+		if affected(r) {
+			d.answer(r, r.failure(code, "", message))
+		}
+	}
+}
+
+// answer ends a request. Only its first answer counts.
+func (d *Driver) answer(r *Request, reply protocol.Reply) {
+	if r.answered {
+		return
+	}
+	d.requests.remove(r)
+	delete(r.session.open, r)
+	d.cleanup.keepTrying(d.timer.now, 0)
+	if r.contender != nil && d.contenders.leave(r, d.node) {
+		d.cleanup.abandon(&r.contender.grant, d.timer.now, max(r.LeaseLength(), r.MinHold.Duration()))
+	}
+	d.tell(r, reply)
+}
+
+func (d *Driver) tell(r *Request, reply protocol.Reply) {
+	reply.ID = r.ID
+	if reply.Error == nil {
+		reply.Key, reply.Cancelled = r.Key, r.endedAWait
+	}
+	d.out.Messages = append(d.out.Messages, Message{Send: r.send, Reply: reply})
+}
+
+func (d *Driver) tellLosses(losses []Message) {
+	for _, loss := range losses {
+		loss.Reply.Key = d.Key
+		d.out.Messages = append(d.out.Messages, loss)
+	}
+}

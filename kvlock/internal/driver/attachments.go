@@ -1,0 +1,147 @@
+package driver
+
+import (
+	"encoding/json"
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/feed"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/protocol"
+)
+
+// attachment is a grant that the sidecar looks after for one connection. It renews the grant if the client
+// asked for bind, and reports its loss if the client asked for events.
+type attachment struct {
+	session *Session
+	token   uint64
+
+	bound bool
+	send  func(protocol.Reply) // where the lost event goes; nil if none is wanted, or it has been sent
+	id    json.RawMessage      // of the request that asked for it
+
+	validUntil clock.Instant // only grows
+	ttl        time.Duration
+	renewable  bool
+	unlocks    []string // the ids of the connection's own unlocks that were written; an end by one of them is no loss
+	lost       bool     // the client has been told so; the attachment stays only so that a close still unlocks the grant
+}
+
+// attachments has at most one entry for each connection and token. Its methods return the lost events to send.
+type attachments []*attachment
+
+func (a *attachment) renews() bool { return a.bound && a.renewable && !a.lost }
+
+// renewAt is when a third of the lease has gone by.
+func (a *attachment) renewAt() clock.Instant { return a.validUntil.Add(-a.ttl * 2 / 3) }
+
+func (a *attachment) lose(reason protocol.Reason, events []Message) []Message {
+	if a.send != nil {
+		events = append(events, Message{Send: a.send, Reply: protocol.Reply{ID: a.id, Event: protocol.EventLost, Token: a.token, Reason: reason}})
+	}
+	a.lost, a.send = true, nil
+	return events
+}
+
+func (as attachments) find(s *Session, token uint64) *attachment {
+	if i := slices.IndexFunc(as, func(a *attachment) bool { return a.session == s && a.token == token }); i >= 0 {
+		return as[i]
+	}
+	return nil
+}
+
+func (as attachments) anyWatched() bool {
+	return slices.ContainsFunc(as, func(a *attachment) bool { return a.send != nil })
+}
+
+// attach starts to look after the grant that a request has just been answered with.
+func (as *attachments) attach(owner *Driver, r *Request, token uint64, validUntil clock.Instant) *attachment {
+	a := as.find(r.session, token)
+	if a == nil {
+		a = &attachment{session: r.session, token: token}
+		*as = append(*as, a)
+		r.session.attached[a] = owner
+	}
+	a.bound, a.validUntil, a.lost = a.bound || r.Bind, validUntil, false
+	if r.Events {
+		a.send, a.id = r.send, r.ID
+	}
+	return a
+}
+
+func (as *attachments) remove(a *attachment) {
+	*as = slices.DeleteFunc(*as, func(other *attachment) bool { return other == a })
+	delete(a.session.attached, a)
+}
+
+func (as *attachments) removeAll() {
+	for len(*as) > 0 {
+		as.remove((*as)[0])
+	}
+}
+
+// noteUnlock is called when the write of a removal is sent.
+func (as attachments) noteUnlock(r *Request, removal *removal) {
+	if a := as.find(r.session, removal.tokens[0]); a != nil && r.Op == protocol.OpUnlock && !slices.Contains(a.unlocks, r.id) {
+		a.unlocks = append(a.unlocks, r.id)
+	}
+}
+
+// update brings the attachments up to date with a new record.
+func (as *attachments) update(r *record.Record, now clock.Instant, server *clock.Estimate) (events []Message) {
+	for _, a := range slices.Clone(*as) {
+		events = as.updateOne(a, r, now, server, events)
+	}
+	return events
+}
+
+func (as *attachments) updateOne(a *attachment, r *record.Record, now clock.Instant, server *clock.Estimate, events []Message) []Message {
+	switch h := r.ByToken(a.token); {
+	case h == nil:
+		as.remove(a)
+		if reason, lost := a.lossBy(feed.Ending(r, a.token), now); lost {
+			return a.lose(reason, events)
+		}
+	case a.bound && h.Binding != a.session.id:
+		as.remove(a)
+		return a.lose(protocol.ReasonRebound, events)
+	default:
+		a.validUntil = max(a.validUntil, now.Add(h.EndsAt.Sub(server.At(now).Late)))
+		a.ttl, a.renewable = h.TTL.Duration(), rules.Renewable(h)
+	}
+	return events
+}
+
+// lossBy says what an ending means to the client, and whether it is a loss at all.
+func (a *attachment) lossBy(end rules.Transition, now clock.Instant) (reason protocol.Reason, lost bool) {
+	switch {
+	case end.How == record.Expired || end.How == "" && a.validUntil <= now:
+		return protocol.ReasonExpired, true
+	case end.How == record.Forced:
+		return protocol.ReasonForced, true
+	case end.How == "": // the store was out of reach until the record had forgotten how
+		return protocol.ReasonUnreachable, len(a.unlocks) == 0
+	}
+	return protocol.ReasonReleased, !slices.Contains(a.unlocks, end.By)
+}
+
+// expire warns the clients whose leases are about to run out. It does not wait for a renewal that is in flight.
+func (as *attachments) expire(t *timer) (events []Message) {
+	for i := len(*as) - 1; i >= 0; i-- {
+		a := (*as)[i]
+		if !t.reached(a.validUntil.Add(-min(max(a.ttl/10, minLostLead), maxLostLead))) {
+			continue
+		}
+		if a.renews() {
+			events = a.lose(protocol.ReasonUnreachable, events)
+		} else {
+			events = a.lose(protocol.ReasonExpired, events)
+		}
+		if t.reached(a.validUntil) {
+			as.remove(a)
+		}
+	}
+	return events
+}

@@ -1,0 +1,112 @@
+package driver
+
+import (
+	"container/list"
+	"iter"
+	"slices"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
+)
+
+// contender is the open lock requests of one lease. They share one place in the queue, and one grant.
+type contender struct {
+	record.Waiter
+	requests []*Request    // in order of arrival; never empty
+	place    *list.Element // set while any of the requests queues
+	grant    unannounced
+}
+
+// contenders are this sidecar's lock requests for the key. They know nothing of the store.
+type contenders struct {
+	byLease map[record.Lease]*contender
+	queue   list.List     // of *contender; Since rises strictly from front to back
+	listBy  clock.Instant // when the record must list the new waiters; 0 if it has them all
+}
+
+// join adds a lock request, once. If its lease is waiting on other terms, it returns the field that differs.
+func (cs *contenders) join(r *Request, node *Node, now clock.Instant) (differs string) {
+	if r.contender != nil {
+		return ""
+	}
+	c := cs.byLease[r.lease]
+	if c == nil {
+		c = &contender{Waiter: record.Waiter{Requester: r.requester()}, grant: unannounced{id: r.id}}
+		if cs.byLease == nil {
+			cs.byLease = map[record.Lease]*contender{}
+		}
+		cs.byLease[r.lease] = c
+	} else if field := rules.Differs(c.Requester, r.requester()); field != "" {
+		return field
+	}
+	r.contender, c.requests = c, append(c.requests, r)
+	if r.queues() && c.place == nil {
+		cs.enqueue(c, node.Clock.At(r.arrived).Middle())
+		node.Waiters++
+		if r.Events {
+			cs.listBy = earliest(cs.listBy, now.Add(listWithEventsWithin))
+		}
+	}
+	return ""
+}
+
+func (cs *contenders) enqueue(c *contender, arrived clock.Time) {
+	c.Since = arrived
+	if last := cs.queue.Back(); last != nil {
+		c.Since = max(c.Since, last.Value.(*contender).Since+1)
+	}
+	c.place = cs.queue.PushBack(c)
+}
+
+// earliest takes 0 for no time.
+func earliest(a, b clock.Instant) clock.Instant {
+	if a == 0 {
+		return b
+	}
+	return min(a, b)
+}
+
+// leave removes an answered request, and reports whether it was the last of its lease.
+func (cs *contenders) leave(r *Request, node *Node) (last bool) {
+	c := r.contender
+	c.requests = slices.DeleteFunc(c.requests, func(other *Request) bool { return other == r })
+	if c.place != nil && !slices.ContainsFunc(c.requests, (*Request).queues) {
+		cs.queue.Remove(c.place)
+		c.place = nil
+		node.Waiters--
+	}
+	if len(c.requests) == 0 {
+		delete(cs.byLease, r.lease)
+	}
+	return len(c.requests) == 0
+}
+
+// waiting yields the queue in order, without the contenders in served.
+func (cs *contenders) waiting(served map[*contender]bool) iter.Seq[*contender] {
+	return func(yield func(*contender) bool) {
+		for place := cs.queue.Front(); place != nil; place = place.Next() {
+			if c := place.Value.(*contender); !served[c] && !yield(c) {
+				return
+			}
+		}
+	}
+}
+
+// stored returns the queue as a record has it, without the contenders in served.
+func (cs *contenders) stored(node *Node, served map[*contender]bool) record.Queue {
+	queue := record.Queue{ID: node.ID, Sidecar: node.Name}
+	for c := range cs.waiting(served) {
+		if len(queue.Waiters) == rules.MaxListed {
+			queue.More, queue.MoreSince = cs.queue.Len()-rules.MaxListed, c.Since
+			break
+		}
+		queue.Waiters = append(queue.Waiters, c.Waiter)
+	}
+	for c := range served {
+		if c.place != nil && queue.MoreSince != 0 {
+			queue.More--
+		}
+	}
+	return queue
+}

@@ -1,0 +1,68 @@
+package health
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/loop"
+)
+
+// probeSharedFor lets callers share one write, so that a health check cannot load the store.
+const probeSharedFor = time.Second
+
+// probe is one write that shows whether the store works. err is set once done is closed.
+type probe struct {
+	sent clock.Instant
+	done chan struct{}
+	err  error
+}
+
+func (p *probe) outdated() bool {
+	select {
+	case <-p.done:
+		return loop.Now().Sub(p.sent) > probeSharedFor
+	default:
+		return false
+	}
+}
+
+// Ping returns nil if a lock could be granted now.
+func (m *Monitor) Ping(ctx context.Context) error {
+	if refusal := m.config.Loop.Refusal(); refusal != "" {
+		return errors.New(refusal)
+	}
+	if s := m.current(); !s.opened {
+		return cmp.Or(s.err, errNoAnswerYet)
+	}
+	if m.config.Loop.HasRolledBack() {
+		return errors.New(driver.RolledBack)
+	}
+	p := m.sharedProbe()
+	select {
+	case <-p.done:
+		return p.err
+	case <-ctx.Done():
+		return fmt.Errorf("the store takes no write: %w", ctx.Err())
+	}
+}
+
+func (m *Monitor) sharedProbe() *probe {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.probe == nil || m.probe.outdated() {
+		p := &probe{sent: loop.Now(), done: make(chan struct{})}
+		m.probe = p
+		go func() {
+			defer close(p.done)
+			ctx, cancel := context.WithTimeout(m.life, driver.IOTimeout)
+			defer cancel()
+			p.err = m.config.Loop.Probe(ctx)
+		}()
+	}
+	return m.probe
+}

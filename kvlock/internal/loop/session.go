@@ -1,0 +1,110 @@
+package loop
+
+import (
+	"context"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	// maxUnstarted is how many of a session's requests may have yet to reach the store before Pace blocks.
+	maxUnstarted = 256
+	// silentAfter ends the pacing in an outage, when the requests behind a flood are owed their answers all the same.
+	silentAfter = 500 * time.Millisecond
+
+	// SessionEnded is the message for a request that comes after its session's end.
+	SessionEnded = "the session has ended"
+)
+
+// Session is a driver's session, and its lanes in the scheduler. Its fields are under the loop's mutex.
+type Session struct {
+	loop     *Loop
+	requests *driver.Session
+	ended    bool
+
+	// Unlocks and renewals have a lane of their own. All clients without a connection share one session,
+	// and the holders among them must get through a flood of new locks.
+	changes, others lane
+}
+
+// NewSession returns a session of the kind that create makes: driver.Node's NewConnection or NewConnectionless.
+func (l *Loop) NewSession(create func(*driver.Node, int) *driver.Session, pid int) *Session {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	return &Session{loop: l, requests: create(&l.node, pid)}
+}
+
+// Submit hands a checked request to its key's driver.
+func (s *Session) Submit(request protocol.Request, send func(protocol.Reply)) (withdraw func(), refusal string) {
+	l := s.loop
+	l.update(func() {
+		if refusal = l.refusal; refusal == "" && s.ended {
+			refusal = SessionEnded
+		}
+		if refusal == "" {
+			withdraw = s.start(l.keys.get(&l.node, request.Key), request, send)
+		}
+	})
+	return withdraw, refusal
+}
+
+func (s *Session) start(k *key, request protocol.Request, send func(protocol.Reply)) (withdraw func()) {
+	l := s.loop
+	switch {
+	case request.Op != protocol.OpLock && request.Op != protocol.OpStatus:
+		k.scheduled.usual = &s.changes
+	case k.scheduled.in == nil:
+		k.scheduled.usual = &s.others
+	}
+	r := k.Submit(Now(), s.requests, request, send)
+	l.step(k)
+	return func() {
+		l.update(func() {
+			if l.keys.byName[k.Key] == k { // else it was answered long ago
+				k.Withdraw(Now(), r)
+				l.step(k)
+			}
+		})
+	}
+}
+
+// Pace blocks while many of the session's requests have yet to reach a store that is answering.
+func (s *Session) Pace(ctx context.Context) {
+	for left := s.paceFor(); left > 0 && ctx.Err() == nil; left = s.paceFor() {
+		limited, cancel := context.WithTimeout(ctx, left)
+		s.loop.await(limited, s.hasRoom)
+		cancel()
+	}
+}
+
+func (s *Session) hasRoom() bool { return s.requests.Unstarted() < maxUnstarted }
+
+func (s *Session) paceFor() time.Duration {
+	s.loop.mu.Lock()
+	defer s.loop.mu.Unlock()
+	if s.hasRoom() {
+		return 0
+	}
+	return s.loop.scheduler.lastAnswer.Add(silentAfter).Sub(Now())
+}
+
+// Close is driver.Session's Close.
+func (s *Session) Close() { s.end((*driver.Session).Close) }
+
+// Abandon is driver.Session's Abandon.
+func (s *Session) Abandon() { s.end((*driver.Session).Abandon) }
+
+func (s *Session) end(how func(*driver.Session, clock.Instant) []*driver.Driver) {
+	l := s.loop
+	l.update(func() {
+		s.ended = true
+		for _, d := range how(s.requests, Now()) {
+			if k := l.keys.byName[d.Key]; k != nil {
+				l.step(k)
+			}
+		}
+	})
+}

@@ -1,0 +1,124 @@
+package loop
+
+import (
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/store"
+)
+
+func (l *Loop) runTimers() {
+	defer l.timers.timer.Stop()
+	for {
+		select {
+		case <-l.timers.timer.C:
+			// The mutex is taken for one key at a time, so that many timers at once hold up no request.
+			for due := true; due && l.life.Err() == nil; {
+				l.update(func() {
+					k := l.timers.nextDue(Now())
+					if due = k != nil; due {
+						l.step(k)
+					}
+				})
+			}
+		case <-l.life.Done():
+			return
+		}
+	}
+}
+
+func (l *Loop) runHints() {
+	for {
+		select {
+		case msg := <-l.listener.hints:
+			if hint, ok := store.ReadHint(msg); ok {
+				l.update(func() {
+					if k := l.keys.byName[hint.Key]; k != nil {
+						passOn(k, hint)
+						l.step(k)
+					}
+				})
+			}
+		case <-l.life.Done():
+			return
+		}
+	}
+}
+
+// freeIO returns how many more reads and writes may be started now.
+func (l *Loop) freeIO() int {
+	if !l.node.Clock.Known() || l.life.Err() != nil {
+		return 0
+	}
+	return maxInFlight - l.scheduler.inFlight
+}
+
+// step lets a driver act on what it has been told. Keys that are waiting for the store go first.
+func (l *Loop) step(k *key) {
+	if l.scheduler.anyWaiting() {
+		l.stepWith(k, 0)
+	} else {
+		l.stepWith(k, l.freeIO())
+	}
+}
+
+func (l *Loop) stepWaiting() {
+	for l.scheduler.anyWaiting() && l.freeIO() > 0 {
+		l.stepWith(l.scheduler.next(), l.freeIO())
+	}
+}
+
+// stepWith steps a driver, and does what it asks.
+func (l *Loop) stepWith(k *key, freeIO int) {
+	now := Now()
+	l.node.Poll = l.listener.pollInterval()
+	out := k.Step(now, freeIO)
+	l.queueReplies(k, &out)
+	if out.Listen {
+		l.listener.subscribe(k)
+	}
+	if out.Yield != nil {
+		l.listener.sendYield(k, out.Yield)
+	}
+	if out.IO != nil {
+		l.startIO(k, out.IO)
+	}
+	switch {
+	case !out.Blocked:
+		l.scheduler.remove(k)
+	case out.Urgent || k.scheduled.usual == nil:
+		l.scheduler.add(k, &l.scheduler.urgent)
+	default:
+		l.scheduler.add(k, k.scheduled.usual)
+	}
+	if !out.Idle {
+		l.keys.markBusy(k)
+		l.timers.set(k, out.Wake)
+		return
+	}
+	expired := l.keys.markIdle(k, now)
+	if l.timers.set(k, k.idle.until); expired != nil {
+		l.drop(expired)
+	}
+}
+
+func (l *Loop) queueReplies(k *key, out *driver.Output) {
+	transitions, messages := out.Transitions, out.Messages
+	if len(transitions)+len(messages) == 0 {
+		return
+	}
+	l.config.Replies.Add(func() {
+		for _, t := range transitions {
+			l.config.OnTransition(k.Key, t)
+		}
+		for i := range messages {
+			messages[i].Send(messages[i].Reply)
+		}
+	})
+}
+
+func (l *Loop) drop(k *key) {
+	l.keys.remove(k)
+	l.timers.set(k, clock.Never)
+	l.scheduler.remove(k)
+	l.listener.unsubscribe(k)
+}

@@ -1,0 +1,215 @@
+// Package record is the stored format of one key. Its types are its own, so a change to the wire
+// protocol cannot change what is stored. docs/architecture.md describes the format.
+package record
+
+import (
+	"crypto/sha256"
+	"encoding/base64"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/go-json-experiment/json/jsontext"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+)
+
+// MaxGrantsPerWrite is how many tokens one revision provides. A token is revision × 64 + index.
+const MaxGrantsPerWrite = 64
+
+// Unknown holds the fields of an object that this release does not know, so that a write keeps them.
+type Unknown = jsontext.Value
+
+// Record is all that is stored about one key. Once decoded or written it is never changed; the rules change a copy.
+type Record struct {
+	Version int       `json:"v"`
+	Needs   []Feature `json:"needs,omitempty"` // what a writer must understand; empty in format 1
+
+	Holders []Holder `json:"holders,omitempty"` // in the order of their tokens
+	Queues  []Queue  `json:"queues,omitempty"`  // at most one for each sidecar, and none is empty
+	Turn    Turn     `json:"turn,omitzero"`
+	Last    Last     `json:"last,omitzero"`
+
+	Ended     Endings `json:"ended,omitzero"`     // the last grants that ended
+	Cancelled Endings `json:"cancelled,omitzero"` // the last cancels, and unlocks that found no grant
+
+	// KeepUntil delays the record's expiry, so that a delayed write that expects no record cannot land.
+	KeepUntil clock.Time `json:"keep_until,omitzero"`
+
+	Log     Log     `json:"log,omitzero"`
+	Unknown Unknown `json:",embed"`
+
+	// Revision is the store's number for the write that made this record, or 0 if there was none.
+	Revision uint64 `json:"-"`
+	// Deleted says that somebody has removed the record by hand, and the store has only a tombstone.
+	Deleted bool `json:"-"`
+}
+
+// Requester is who asks for a key, and in which mode.
+type Requester struct {
+	Owner  string `json:"owner,omitzero"`
+	Note   string `json:"note,omitzero"`
+	Shared bool   `json:"shared,omitzero"`
+	Slots  int    `json:"slots,omitzero"`
+	PID    int    `json:"pid,omitzero"`
+}
+
+// Holder is a grant. One that has ended stays listed for as long as it still keeps others out.
+type Holder struct {
+	Requester
+	Lease   Lease  `json:"lease"`
+	Sidecar string `json:"sidecar"`
+
+	// A writer cannot know which revision it will get, so a new grant stores only its Index among the
+	// grants of that write. [Record.SetRevision] turns that into the Token.
+	Token uint64 `json:"token,omitzero"`
+	Index int    `json:"place,omitzero"`
+
+	TTL       Millis     `json:"ttl_ms"`
+	OldTTL    Millis     `json:"old_ttl_ms,omitzero"` // the longest TTL before a renewal asked for a shorter one
+	GrantedAt clock.Time `json:"granted_at"`
+	EndsAt    clock.Time `json:"ends_at"` // only grows, and never passes HardEnd
+	HardEnd   clock.Time `json:"hard_end,omitzero"`
+	HoldUntil clock.Time `json:"hold_until,omitzero"` // the end of the minimum hold
+
+	Previous Previous `json:"previous,omitzero"`
+	Binding  string   `json:"binding,omitzero"` // the id of the connection that it is bound to
+	// CreatedBy is the id of the request that made the grant, until a renewal or a repeat shows that a
+	// client has it. driver/giveback.go explains its use.
+	CreatedBy string  `json:"stamp,omitzero"`
+	Ended     Ending  `json:"ended,omitzero"`
+	Unknown   Unknown `json:",embed"`
+}
+
+// Ending is how a grant ended.
+type Ending string
+
+// The endings.
+const (
+	Released     Ending = "released"
+	Expired      Ending = "expired"
+	Disconnected Ending = "disconnected"
+	Forced       Ending = "forced"
+)
+
+// Previous is the holder before a grant.
+type Previous struct {
+	Owner   string  `json:"owner,omitzero"`
+	Ended   Ending  `json:"ended"`
+	Unknown Unknown `json:",embed"`
+}
+
+// Last is what the next grant gets as its Previous.
+type Last struct {
+	Previous
+	Told bool `json:"told,omitzero"` // a grant has been told of it
+}
+
+// Queue is the waiters of one sidecar.
+type Queue struct {
+	ID      string   `json:"id"` // of one run of the sidecar
+	Sidecar string   `json:"sidecar"`
+	Waiters []Waiter `json:"waiters,omitempty"` // the first ones, in order
+
+	// The rest are only counted. Together they keep later requests out as one exclusive waiter would.
+	More      int        `json:"more,omitzero"`
+	MoreSince clock.Time `json:"more_since,omitzero"` // when the first of them arrived
+
+	// Challenged is when another sidecar asked this one to show that it is alive, by writing its queue again.
+	Challenged clock.Time `json:"challenged,omitzero"`
+	Unknown    Unknown    `json:",embed"`
+}
+
+// Size returns how many wait in the queue.
+func (q *Queue) Size() int { return len(q.Waiters) + q.More }
+
+// Waiter is a queued request.
+type Waiter struct {
+	Requester
+	Since   clock.Time `json:"since"`
+	Unknown Unknown    `json:",embed"`
+}
+
+// Turn names the first waiter, while the holders leave room for it.
+type Turn struct {
+	Queue   string     `json:"queue"`
+	Arrival clock.Time `json:"arrival"`
+	Since   clock.Time `json:"since"` // from when it could have had the key
+	Unknown Unknown    `json:",embed"`
+}
+
+// Millis is a duration in milliseconds.
+type Millis int64
+
+// MillisOf rounds d down.
+func MillisOf(d time.Duration) Millis { return Millis(d.Milliseconds()) }
+
+// Duration converts m.
+func (m Millis) Duration() time.Duration { return time.Duration(m) * time.Millisecond }
+
+// Lease is the digest of a lease's name, so that whoever may read the bucket does not learn the name.
+type Lease string
+
+const (
+	leaseDigestBytes = 15
+	ownerPrefix      = "owner:"
+)
+
+// LeaseOf returns the digest of name, or "" for no name.
+func LeaseOf(name string) Lease {
+	if name == "" {
+		return ""
+	}
+	sum := sha256.Sum256([]byte(name))
+	return Lease(base64.RawURLEncoding.EncodeToString(sum[:leaseDigestBytes]))
+}
+
+// LeasesOf returns what a cancel stores in place of a lease, to mean every lease of an owner.
+func LeasesOf(owner string) Lease { return ownerPrefix + LeaseOf(owner) }
+
+// NamesOwner reports whether l came from [LeasesOf].
+func (l Lease) NamesOwner() bool { return strings.HasPrefix(string(l), ownerPrefix) }
+
+// RevisionOf returns the revision of the write that made a token's grant.
+func RevisionOf(token uint64) uint64 { return token / MaxGrantsPerWrite }
+
+// ByLease returns the holder that has the lease and has not ended, or nil.
+func (r *Record) ByLease(lease Lease) *Holder {
+	return r.live(func(h *Holder) bool { return h.Lease == lease })
+}
+
+// ByToken returns the holder that has the token and has not ended, or nil.
+func (r *Record) ByToken(token uint64) *Holder {
+	return r.live(func(h *Holder) bool { return h.Token == token })
+}
+
+func (r *Record) live(wanted func(*Holder) bool) *Holder {
+	for i := range r.Holders {
+		if h := &r.Holders[i]; h.Ended == "" && wanted(h) {
+			return h
+		}
+	}
+	return nil
+}
+
+// Clone returns a copy whose holders and queues may be changed. The other lists may only be appended to.
+func (r *Record) Clone() Record {
+	clone := *r
+	clone.Deleted = false
+	clone.Holders, clone.Queues = slices.Clone(r.Holders), slices.Clone(r.Queues)
+	clone.Ended, clone.Cancelled = slices.Clip(r.Ended), slices.Clip(r.Cancelled)
+	return clone
+}
+
+// SetRevision fills in what the writer of the record could not know: the new tokens, and the revision of new entries.
+func (r *Record) SetRevision(revision uint64) {
+	r.Revision = revision
+	for i := range r.Holders {
+		if h := &r.Holders[i]; h.Token == 0 {
+			h.Token, h.Index = revision*MaxGrantsPerWrite+uint64(h.Index), 0
+		}
+	}
+	r.Ended.setRevision(revision)
+	r.Cancelled.setRevision(revision)
+	r.Log.setRevision(revision)
+}

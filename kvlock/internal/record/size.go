@@ -1,0 +1,26 @@
+package record
+
+// The most that the field names, numbers and ids of an object take in a stored record.
+const (
+	holderOverhead = 512
+	waiterOverhead = 112
+)
+
+// MaxBytes returns the most that the holder can take in a stored record, however it is renewed or ended.
+func (h *Holder) MaxBytes() int {
+	return holderOverhead + textBytes(h.Owner) + textBytes(h.Note) + textBytes(h.Previous.Owner) + len(h.Unknown)
+}
+
+// MaxBytes returns the most that the waiter can take in a stored record.
+func (w *Waiter) MaxBytes() int { return waiterOverhead + textBytes(w.Owner) + textBytes(w.Note) }
+
+// textBytes allows six bytes for each byte that JSON escapes.
+func textBytes(text string) int {
+	size := len(text)
+	for _, c := range []byte(text) {
+		if c < ' ' || c == '"' || c == '\\' {
+			size += len(`\u0000`) - 1
+		}
+	}
+	return size
+}

@@ -1,0 +1,96 @@
+package rules
+
+import (
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/protocol"
+)
+
+// maxHolderBytes is the size of a stored holder whose texts are all at their limits, and all need escaping.
+const maxHolderBytes = 6*(2*protocol.MaxOwnerBytes+protocol.MaxNoteBytes) + 1024
+
+// occupancy is a set of requesters, reduced to what decides whether they can all hold the key at once.
+type occupancy struct {
+	count int
+	limit int // the smallest number of holders that any of them allows
+}
+
+func (o occupancy) with(r record.Requester) occupancy {
+	limit := protocol.MaxHolders
+	if !r.Shared {
+		limit = 1
+	} else if r.Slots > 0 {
+		limit = r.Slots
+	}
+	if o.count > 0 {
+		limit = min(limit, o.limit)
+	}
+	return occupancy{count: o.count + 1, limit: limit}
+}
+
+func (o occupancy) fits() bool { return o.count <= o.limit }
+
+// fitsBeside reports whether o fits beside the holders that count.
+func (d *Draft) fitsBeside(o occupancy, counts func(*record.Holder) bool) bool {
+	for i := range d.Holders {
+		if counts(&d.Holders[i]) {
+			o = o.with(d.Holders[i].Requester)
+		}
+	}
+	return o.fits() && d.hasBytesForHolder()
+}
+
+func everyHolder(*record.Holder) bool { return true }
+
+// hasBytesForHolder keeps the holders within three quarters of the largest record. A larger record could
+// be written, but a leaf node would drop its link on every attempt to read it.
+func (d *Draft) hasBytesForHolder() bool {
+	left := d.MaxBytes*3/4 - maxHolderBytes
+	if d.MaxBytes == 0 || len(d.Holders) == 0 || len(d.Holders)*maxHolderBytes <= left {
+		return true
+	}
+	for i := range d.Holders {
+		left -= d.Holders[i].MaxBytes()
+	}
+	return left >= 0
+}
+
+// Admits reports whether a requester fits beside the holders and every waiter that is ahead of its place.
+func (d *Draft) Admits(r record.Requester, place Place) bool {
+	return d.fitsBeside(d.ahead(place).with(r), everyHolder)
+}
+
+// AdmitsSoon is Admits once the clock margins of the grants that have ended are over.
+func (d *Draft) AdmitsSoon(r record.Requester, place Place) bool {
+	return d.fitsBeside(d.ahead(place).with(r), func(h *record.Holder) bool { return !d.inClockMargin(h) })
+}
+
+// Refusal says why a requester is kept out. If only minimum holds keep it out, it also says until when.
+func (d *Draft) Refusal(r record.Requester) (protocol.Reason, clock.Time) {
+	fitsAt := func(t clock.Time) bool {
+		return d.fitsBeside(occupancy{}.with(r), func(h *record.Holder) bool { return h.Ended == "" || h.HoldUntil > t })
+	}
+	var until clock.Time
+	for i := range d.Holders {
+		if h := &d.Holders[i]; h.Ended != "" && (until == 0 || h.HoldUntil < until) && fitsAt(h.HoldUntil) {
+			until = h.HoldUntil
+		}
+	}
+	if until == 0 || fitsAt(d.Now.Early) {
+		return protocol.ReasonHeld, 0
+	}
+	return protocol.ReasonMinHold, until
+}
+
+// Differs names the field in which a repeated request departs from the first, or returns "".
+func Differs(first, repeat record.Requester) string {
+	switch {
+	case first.Owner != repeat.Owner:
+		return "owner"
+	case first.Shared != repeat.Shared:
+		return "mode"
+	case first.Slots != repeat.Slots:
+		return "slots"
+	}
+	return ""
+}

@@ -1,0 +1,95 @@
+package rules
+
+import (
+	"slices"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
+)
+
+// Unlock ends a grant, for the request with the id by. Its minimum hold stays.
+func (d *Draft) Unlock(h *record.Holder, by string) {
+	d.end(h, record.Released, d.Now.Early, by)
+	d.removeEnded()
+}
+
+// UnlockUnused ends a grant under which no work was done. Its minimum hold goes too, and the next holder
+// gets any warning that this one got.
+func (d *Draft) UnlockUnused(h *record.Holder, by string) {
+	h.HoldUntil = 0
+	d.end(h, record.Released, d.Now.Early, by)
+	d.passOnWarning(h)
+	d.removeEnded()
+}
+
+// DropUnusedHold ends the minimum hold of an unused grant that expired or was disconnected before its unlock
+// came. An owner alone could name an earlier grant that was used, so s needs a lease or a token.
+func (d *Draft) DropUnusedHold(s Selector) {
+	for _, h := range d.filter(s.matches) {
+		if (s.Lease != "" || s.Token != 0) && (h.Ended == record.Expired || h.Ended == record.Disconnected) {
+			h.HoldUntil = 0
+		}
+	}
+	d.removeEnded()
+}
+
+// Force ends grants and their minimum holds, for the request with the id by.
+func (d *Draft) Force(holders []*record.Holder, by string) {
+	for _, h := range holders {
+		h.HoldUntil = 0
+		d.end(h, record.Forced, d.Now.Early, by)
+	}
+	d.removeEnded()
+}
+
+// Disconnect ends the grants that are bound to a connection that has closed.
+func (d *Draft) Disconnect(binding string) {
+	for _, h := range d.filter(func(h *record.Holder) bool { return h.Binding == binding }) {
+		d.end(h, record.Disconnected, d.Now.Early, "")
+	}
+	d.removeEnded()
+}
+
+// Revoke removes a grant that no client knows of, minimum hold and all.
+func (d *Draft) Revoke(h *record.Holder) {
+	if h.Ended == "" {
+		d.Transitions = append(d.Transitions, Transition{Event: record.Ended, Token: h.Token, Owner: h.Owner, How: record.Released, Revoked: true})
+	}
+	d.setLast(record.Previous{Owner: h.Owner, Ended: record.Released})
+	d.passOnWarning(h)
+	token := h.Token
+	d.Holders = slices.DeleteFunc(d.Holders, func(other record.Holder) bool { return other.Token == token })
+}
+
+// Cancel tells the other sidecars to end the waits of a lease, or of all the leases of an owner.
+func (d *Draft) Cancel(lease record.Lease, by string) {
+	d.Cancelled = d.Cancelled.With(record.End{Lease: lease, At: d.Now.Early, By: by})
+}
+
+// end marks a holder as ended. It stays listed until removeEnded finds that it keeps nobody out.
+func (d *Draft) end(h *record.Holder, how record.Ending, at clock.Time, by string) {
+	if h.Ended == "" {
+		d.Transitions = append(d.Transitions, Transition{
+			Event: record.Ended, Token: h.Token, Owner: h.Owner, How: how, By: by, Held: max(at.Sub(h.GrantedAt), 0),
+		})
+	}
+	h.Ended, h.Binding = how, ""
+	d.Ended = d.Ended.With(record.End{Lease: h.Lease, Token: h.Token, How: how, At: at, By: by})
+	d.setLast(record.Previous{Owner: h.Owner, Ended: how})
+}
+
+// isWarning reports whether an ending tells the next holder that work may be half done.
+func isWarning(p record.Previous) bool { return p.Ended != "" && p.Ended != record.Released }
+
+// setLast stores an ending for the next grant. A clean one does not replace a warning that nobody has had yet.
+func (d *Draft) setLast(ending record.Previous) {
+	if isWarning(ending) || d.Last.Told || !isWarning(d.Last.Previous) {
+		d.Last = record.Last{Previous: ending}
+	}
+}
+
+func (d *Draft) passOnWarning(unused *record.Holder) {
+	if isWarning(unused.Previous) {
+		d.setLast(unused.Previous)
+	}
+}

@@ -1,0 +1,56 @@
+package rules
+
+import (
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/record"
+)
+
+// endedShownFor is for how long a failed unlock or renew says how its lease ended.
+const endedShownFor = 10 * time.Second
+
+// Selector picks holders. Every field that is set must match.
+type Selector struct {
+	Lease  record.Lease
+	Owner  string
+	Token  uint64
+	Tokens []uint64 // limits a retried unlock or forced unlock to the grants that it matched the first time
+}
+
+func (s Selector) matches(h *record.Holder) bool {
+	return (s.Lease == "" || s.Lease == h.Lease) && (s.Owner == "" || s.Owner == h.Owner) &&
+		(s.Token == 0 || s.Token == h.Token) && (s.Tokens == nil || slices.Contains(s.Tokens, h.Token))
+}
+
+// Match returns the holders that an unlock or renew selects. Either acts only if there is exactly one.
+func (d *Draft) Match(s Selector) []*record.Holder {
+	return d.filter(func(h *record.Holder) bool { return h.Ended == "" && s.matches(h) })
+}
+
+// MatchForce is Match for a forced unlock, which also selects a grant of which only the minimum hold is left.
+func (d *Draft) MatchForce(s Selector) []*record.Holder {
+	return d.filter(func(h *record.Holder) bool { return !d.inClockMargin(h) && s.matches(h) })
+}
+
+func (d *Draft) filter(wanted func(*record.Holder) bool) (found []*record.Holder) {
+	for i := range d.Holders {
+		if wanted(&d.Holders[i]) {
+			found = append(found, &d.Holders[i])
+		}
+	}
+	return found
+}
+
+// HowEnded says how the lease or token that s names has ended, if it did so lately.
+func (d *Draft) HowEnded(s Selector) record.Ending {
+	if s.Lease == "" && s.Token == 0 || s.Token == 0 && d.ByLease(s.Lease) != nil {
+		return ""
+	}
+	for _, e := range slices.Backward(d.Ended) {
+		if (s.Lease == "" || s.Lease == e.Lease) && (s.Token == 0 || s.Token == e.Token) && d.Now.Early.Sub(e.At) <= endedShownFor {
+			return e.How
+		}
+	}
+	return ""
+}

@@ -1,0 +1,69 @@
+package rules
+
+import (
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
+)
+
+// A sidecar that dies leaves its queue in the record. The others notice when its first waiter does not take
+// its turn. They then drop that queue, and challenge all the rest at once, so that many dead sidecars delay
+// a key little more than one. A sidecar that was only slow writes its queue again, with its old places.
+const (
+	takeTurnWithin        = 2 * time.Second
+	answerChallengeWithin = 1500 * time.Millisecond
+)
+
+// updateTurn brings Turn up to date. A waiter that newly has room has had it from since.
+func (d *Draft) updateTurn(since clock.Time) {
+	var first record.Waiter
+	var queue string
+	for i := range d.Queues {
+		w, _ := waiterAt(&d.Queues[i], 0)
+		if id := d.Queues[i].ID; queue == "" || w.Since < first.Since || w.Since == first.Since && id < queue {
+			first, queue = w, id
+		}
+	}
+	switch {
+	case queue == "" || !d.fitsBeside(occupancy{}.with(first.Requester), everyHolder):
+		d.Turn = record.Turn{}
+	case d.Turn.Queue != queue || d.Turn.Arrival != first.Since:
+		d.Turn = record.Turn{Queue: queue, Arrival: first.Since, Since: since}
+	}
+}
+
+// TurnOverdue returns how late another sidecar surely is in taking its turn, which is negative while it
+// still has time. It returns false if it is no other sidecar's turn.
+func (d *Draft) TurnOverdue(own string) (time.Duration, bool) {
+	due := d.Turn.Since.Add(takeTurnWithin)
+	for i := range d.Queues {
+		if q := &d.Queues[i]; q.ID == d.Turn.Queue && q.Challenged != 0 {
+			due = min(due, q.Challenged.Add(answerChallengeWithin))
+		}
+	}
+	return d.Now.Early.Sub(due), d.Turn.Queue != "" && d.Turn.Queue != own
+}
+
+// DropOverdue removes the queue whose turn it is, and challenges those of the other sidecars.
+func (d *Draft) DropOverdue(own string) {
+	d.SetQueue(record.Queue{ID: d.Turn.Queue})
+	for i := range d.Queues {
+		if q := &d.Queues[i]; q.ID != own && q.Challenged == 0 {
+			d.challenge(q)
+		}
+	}
+	d.updateTurn(d.Now.Late)
+}
+
+// challenge marks a queue, and dates its first waiter a microsecond earlier. A live sidecar of any release
+// hurries to correct that date, and its write removes the mark.
+func (d *Draft) challenge(q *record.Queue) {
+	q.Challenged = d.Now.Late
+	if q.Waiters = slices.Clone(q.Waiters); len(q.Waiters) > 0 {
+		q.Waiters[0].Since--
+	} else {
+		q.MoreSince--
+	}
+}

@@ -1,0 +1,45 @@
+package scan
+
+import (
+	"cmp"
+	"context"
+	"slices"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/loop"
+	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/protocol"
+)
+
+// maxPageBytes ends a page, however short, so that it fits in a NATS message.
+const maxPageBytes = 512 << 10
+
+// List returns the page that a list request asks for.
+func (s *Scanner) List(ctx context.Context, request protocol.Request) (page protocol.Reply, err error) {
+	page.Locks = []protocol.Status{}
+	var readAt []clock.Instant
+	bytes, server := 0, s.clock()
+	page.Next, err = s.Page(ctx, request.Prefix, request.After, func(e Entry) (more bool) {
+		now := loop.Now()
+		if e.Record == nil {
+			page.Unreadable, bytes = append(page.Unreadable, e.Key), bytes+2*len(e.Key)
+		} else if status := rules.NewDraft(e.Record, server.At(now)).Status(e.Key); isListed(status, request.Owner) {
+			page.Locks, readAt, bytes = append(page.Locks, status), append(readAt, now), bytes+e.Bytes
+		}
+		return len(page.Locks) < cmp.Or(request.Limit, protocol.DefaultListLimit) && bytes < maxPageBytes
+	})
+	for i, status := range page.Locks { // the leases have gone on running while the rest of the page was read
+		passed := protocol.MillisOf(loop.Now().Sub(readAt[i]))
+		for n := range status.Holders {
+			status.Holders[n].Remaining = max(status.Holders[n].Remaining-passed, 0)
+		}
+	}
+	return page, err
+}
+
+func isListed(status protocol.Status, owner string) bool {
+	if owner != "" {
+		return slices.ContainsFunc(status.Holders, func(h protocol.Holder) bool { return h.Owner == owner })
+	}
+	return len(status.Holders) > 0 || status.WaiterCount > 0
+}
