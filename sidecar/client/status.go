@@ -25,11 +25,11 @@ type Filter struct {
 }
 
 // List yields the locks in key order, asking for page after page. An error is the last thing that it yields.
+// It leaves out keys whose records cannot be read; [Client.ListPage] names them.
 func (c *Client) List(ctx context.Context, f Filter) iter.Seq2[protocol.Status, error] {
 	return func(yield func(protocol.Status, error) bool) {
-		req := protocol.Request{Op: protocol.OpList, Prefix: f.Prefix, Owner: f.Owner, After: f.After, Limit: f.PageSize}
-		for more := true; more; {
-			page, err := c.do(ctx, req)
+		for f, more := f, true; more; {
+			page, err := c.ListPage(ctx, f)
 			if err != nil {
 				yield(protocol.Status{}, err)
 				return
@@ -39,7 +39,13 @@ func (c *Client) List(ctx context.Context, f Filter) iter.Seq2[protocol.Status, 
 					return
 				}
 			}
-			req.After, more = page.Next, page.Next != ""
+			f.After, more = page.Next, page.Next != ""
 		}
 	}
+}
+
+// ListPage returns one page of a list: its Locks, its Unreadable keys, and in Next the After of the next page.
+func (c *Client) ListPage(ctx context.Context, f Filter) (Message, error) {
+	page, err := c.do(ctx, protocol.Request{Op: protocol.OpList, Prefix: f.Prefix, Owner: f.Owner, After: f.After, Limit: f.PageSize})
+	return page.Message, err
 }
