@@ -21,10 +21,14 @@ func readLine(root *cobra.Command, args []string) (*cobra.Command, cmdline.Line,
 	line := cmdline.Read(cmd.Flags(), words)
 	isRun := cmd.Name() == "run"
 	cmd.SetFlagErrorFunc(func(_ *cobra.Command, err error) error {
-		if isRun && line.MayLackDash() { // the flag was probably meant for the command
+		switch {
+		case cmd == root && len(words) > 0 && !strings.HasPrefix(words[0], "-"): // the flag is for a mistyped command
+			return noSuchCommand(root, words)
+		case isRun && line.MayLackDash(): // the flag was probably meant for the user's command
 			return fmt.Errorf("%w; %w", err, errNoDash)
+		default:
+			return line.Explain(err)
 		}
-		return line.Explain(err)
 	})
 	switch {
 	case cmd == root || cmd.Name() == "help":

@@ -10,7 +10,6 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/display"
-	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
 )
 
@@ -55,8 +54,8 @@ func (t *target) completeKey(cmd *cobra.Command, _ []string, typed string) (keys
 	defer cancel()
 	t.json = false
 	_ = t.use(ctx, func(c *client.Client) error {
-		locks, _, err := t.list(ctx, c, protocol.Request{Op: protocol.OpList, Prefix: typed, Limit: maxCompletions})
-		for _, lock := range locks {
+		found, err := listQuery{Filter: client.Filter{Prefix: typed}, limit: maxCompletions}.read(ctx, c)
+		for _, lock := range found.locks {
 			if display.Word(lock.Key) == lock.Key {
 				keys = append(keys, lock.Key)
 			}

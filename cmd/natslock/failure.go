@@ -59,7 +59,7 @@ func report(err error) int {
 	if f.message != "" {
 		say("%s", f.message)
 		if f.advice != "" {
-			fmt.Fprintln(os.Stderr, "  "+display.Text(f.advice))
+			advise(f.advice)
 		}
 	}
 	return f.code
@@ -69,6 +69,9 @@ func report(err error) int {
 func say(format string, args ...any) {
 	fmt.Fprintln(os.Stderr, "natslock: "+display.Text(fmt.Sprintf(format, args...)))
 }
+
+// advise writes what to do next, under the line that say wrote.
+func advise(advice string) { fmt.Fprintln(os.Stderr, "  "+display.Text(advice)) }
 
 // explain turns the errors that any request can meet into failures.
 func (t *target) explain(err error) error {

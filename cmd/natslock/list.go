@@ -31,20 +31,21 @@ With --json it prints one reply a line, for each page that it asks for.`,
 		Example: `  natslock list
   natslock list orders/ --owner wf-7`,
 	}
-	req := protocol.Request{Op: protocol.OpList}
-	addPrefix(cmd, &req.Prefix)
-	cmd.Flags().Var(nonEmpty{&req.Owner}, "owner", "only locks that this owner holds")
-	cmd.Flags().Var(whole[int]{&req.Limit, 1, math.MaxInt32}, "limit", "show at most this many keys (default all)")
-	cmd.Flags().StringVar(&req.After, "after", "", "only keys that sort after this `key`")
+	var query listQuery
+	addPrefix(cmd, &query.Prefix)
+	cmd.Flags().Var(nonEmpty{&query.Owner}, "owner", "only locks that this owner holds")
+	cmd.Flags().Var(whole[int]{&query.limit, 1, math.MaxInt32}, "limit", "show at most this many keys (default all)")
+	cmd.Flags().StringVar(&query.After, "after", "", "only keys that sort after this `key`")
 	t := addTargetAndJSONFlags(cmd)
+	query.onPage = t.printReply
 	cmd.ValidArgsFunction = t.completeKey
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		return t.use(cmd.Context(), func(c *client.Client) error {
-			locks, next, err := t.list(cmd.Context(), c, req)
+			found, err := query.read(cmd.Context(), c)
 			if err != nil || t.json {
 				return err
 			}
-			return printList(locks, next)
+			return t.printList(found)
 		})
 	}
 	return cmd
@@ -67,26 +68,52 @@ func addPrefix(cmd *cobra.Command, prefix *string) {
 	}
 }
 
-// list reads pages until it has req.Limit keys, or all of them if that is 0. next is empty if there are no more.
-func (t *target) list(ctx context.Context, c *client.Client, req protocol.Request) (locks []protocol.Status, next string, err error) {
-	for wanted := cmp.Or(req.Limit, math.MaxInt); ; req.After = next {
-		req.Limit = min(wanted-len(locks), listPageSize)
-		page, err := t.ask(ctx, c, req)
-		locks, next = append(locks, page.Locks...), page.Next
-		if err != nil || next == "" || len(locks) >= wanted {
-			return locks, next, err
+// listing is the pages of a list, joined.
+type listing struct {
+	locks      []protocol.Status
+	unreadable []string // keys whose records cannot be read
+	next       string   // empty if there are no more keys
+}
+
+// listQuery says which locks to list.
+type listQuery struct {
+	client.Filter
+	limit  int                         // how many keys; 0 is all
+	onPage func(client.Message, error) // if set, gets each reply or error
+}
+
+func (q listQuery) read(ctx context.Context, c *client.Client) (listing, error) {
+	var found listing
+	for wanted := cmp.Or(q.limit, math.MaxInt); ; q.After = found.next {
+		q.PageSize = min(wanted-len(found.locks), listPageSize)
+		page, err := c.ListPage(ctx, q.Filter)
+		if q.onPage != nil {
+			q.onPage(page, err)
+		}
+		found = listing{append(found.locks, page.Locks...), append(found.unreadable, page.Unreadable...), page.Next}
+		if err != nil || found.next == "" || len(found.locks) >= wanted {
+			return found, err
 		}
 	}
 }
 
-func printList(locks []protocol.Status, next string) error {
-	if len(locks) == 0 {
+func (t *target) printList(found listing) (err error) {
+	switch {
+	case len(found.locks) > 0:
+		err = printLines(display.List(found.locks, time.Now())...)
+	case len(found.unreadable) == 0:
 		tell("no locks")
-		return nil
 	}
-	err := printLines(display.List(locks, time.Now())...)
-	if next != "" {
-		say("there may be more: add --after %s", display.Word(next))
+	t.warnOfUnreadable(found.unreadable)
+	if found.next != "" {
+		say("there may be more: add --after %s", display.Word(found.next))
 	}
 	return err
+}
+
+func (t *target) warnOfUnreadable(keys []string) {
+	if len(keys) > 0 {
+		say("%s", display.Unreadable(keys))
+		advise(t.suggest("To see why", "status", display.Word(keys[0])))
+	}
 }

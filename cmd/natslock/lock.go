@@ -18,8 +18,9 @@ import (
 
 func newLockCommand(guard *guardian.Guardian) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "lock KEY",
-		Short: "Take a lock that outlives this command, and print its lease",
+		Use:        "lock KEY",
+		SuggestFor: []string{"acquire"},
+		Short:      "Take a lock that outlives this command, and print its lease",
 		Long: `Take a lock that outlives this command, and print its lease.
 
 It lasts until it is unlocked, from any host, or until --ttl or --max-duration runs out;

@@ -66,7 +66,7 @@ Exit codes: 0 done; 1 not held; 64 wrong usage; 69 sidecar or store unavailable;
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
 		newServeCommand(), newRunCommand(guard), newLockCommand(guard), newUnlockCommand(), newRenewCommand(),
-		newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(), newDoctorCommand(),
+		newCancelCommand(), newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(), newDoctorCommand(),
 		newVersionCommand(), newCompletionCommand(),
 	)
 	explainHelp(root)

@@ -15,8 +15,9 @@ import (
 
 func newRunCommand(guard *guardian.Guardian) *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "run KEY... [flags] -- COMMAND [ARG...]",
-		Short: "Run a command under a lock",
+		Use:        "run KEY... [flags] -- COMMAND [ARG...]",
+		SuggestFor: []string{"exec"},
+		Short:      "Run a command under a lock",
 		Long: `Wait for the lock, run the command, keep the lock renewed meanwhile, and release it.
 
 If the lock cannot be kept, the command and all its descendants get SIGTERM, then SIGKILL,

@@ -12,10 +12,13 @@ import (
 	"syscall"
 	"testing"
 
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
 
 	"github.com/natslock/natslock/kvlock/natstest"
+	"github.com/natslock/natslock/protocol"
 )
 
 // TestScripts runs testdata/script, with testdata/bin on PATH. Beside testscript's own commands there are:
@@ -28,6 +31,7 @@ import (
 //	await FILE                wait until a file exists
 //	until PATTERN ARG...      run natslock until its output matches
 //	capture VARIABLE          keep the last output
+//	store KEY VALUE           write a value straight into the bucket
 //	type LINE, press KEY      write to an interactive shell on a terminal; KEY is such as q or ^C
 //	expect PATTERN            wait for the terminal to show it
 func TestScripts(t *testing.T) {
@@ -47,7 +51,7 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"serve": step((*scene).serveStep), "exits": step((*scene).exits), "start": step((*scene).start),
 			"signal": step((*scene).signal), "ends": step((*scene).ends), "await": step((*scene).await),
-			"until": step((*scene).until), "capture": step((*scene).capture),
+			"until": step((*scene).until), "capture": step((*scene).capture), "store": step((*scene).store),
 			"type": step((*scene).typeLine), "press": step((*scene).press), "expect": step((*scene).expect),
 		},
 	})
@@ -134,6 +138,18 @@ func (s *scene) until(pattern string, args []string) {
 
 func (s *scene) capture(variable string, _ []string) {
 	s.script.Setenv(variable, strings.TrimSpace(s.script.ReadFile("stdout")))
+}
+
+func (s *scene) store(key string, value []string) {
+	nc, err := nats.Connect(s.url())
+	s.script.Check(err)
+	defer nc.Close()
+	js, err := jetstream.New(nc)
+	s.script.Check(err)
+	bucket, err := js.KeyValue(s.Context(), protocol.DefaultBucket)
+	s.script.Check(err)
+	_, err = bucket.PutString(s.Context(), key, value[0])
+	s.script.Check(err)
 }
 
 func (s *scene) terminal() *terminal {

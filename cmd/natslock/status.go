@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -24,7 +25,9 @@ It is for looking: to act only if a key is free, take it with --no-wait.`,
 	cmd.ValidArgsFunction = t.completeKey
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return t.use(cmd.Context(), func(c *client.Client) error {
-			reply, err := t.ask(cmd.Context(), c, protocol.Request{Op: protocol.OpStatus, Key: args[0]})
+			reply, err := c.Call(cmd.Context(), protocol.Request{Op: protocol.OpStatus, Key: args[0]}, nil)
+			err = cmp.Or(err, reply.Err())
+			t.printReply(reply, err)
 			if err != nil || t.json {
 				return err
 			}

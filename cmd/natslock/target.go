@@ -129,11 +129,3 @@ func (t *target) printReply(reply client.Message, err error) {
 	}
 	fmt.Fprintln(t.replies, display.JSON(reply.Raw))
 }
-
-// ask sends a request that changes nothing.
-func (t *target) ask(ctx context.Context, c *client.Client, req protocol.Request) (client.Message, error) {
-	reply, err := c.Call(ctx, req, nil)
-	err = cmp.Or(err, reply.Err())
-	t.printReply(reply, err)
-	return reply, err
-}

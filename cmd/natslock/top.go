@@ -35,9 +35,9 @@ func newTopCommand() *cobra.Command {
 It reads the first 1000 keys; a prefix narrows them. In a pipe it prints one screen and exits.`,
 		Example: "  natslock top orders/",
 	}
-	view := &topView{req: protocol.Request{Op: protocol.OpList, Limit: maxTopKeys}}
-	addPrefix(cmd, &view.req.Prefix)
-	cmd.Flags().Var(nonEmpty{&view.req.Owner}, "owner", "only locks that this owner holds")
+	view := &topView{query: listQuery{limit: maxTopKeys}}
+	addPrefix(cmd, &view.query.Prefix)
+	cmd.Flags().Var(nonEmpty{&view.query.Owner}, "owner", "only locks that this owner holds")
 	view.target = addTargetFlags(cmd)
 	cmd.ValidArgsFunction = view.completeKey
 	cmd.RunE = func(*cobra.Command, []string) error {
@@ -53,7 +53,7 @@ It reads the first 1000 keys; a prefix narrows them. In a pipe it prints one scr
 type topView struct {
 	*target
 	client *client.Client
-	req    protocol.Request
+	query  listQuery
 }
 
 func (v *topView) show(ctx context.Context) error {
@@ -104,7 +104,8 @@ func (v *topView) redraw(ctx context.Context, lines []string) {
 }
 
 func (v *topView) screen(ctx context.Context) ([]string, error) {
-	locks, next, err := v.list(ctx, v.client, v.req)
+	found, err := v.query.read(ctx, v.client)
+	locks := found.locks
 	slices.SortStableFunc(locks, func(a, b protocol.Status) int { return cmp.Compare(b.WaiterCount, a.WaiterCount) })
 	holders, waiters := 0, 0
 	for _, lock := range locks {
@@ -113,7 +114,10 @@ func (v *topView) screen(ctx context.Context) ([]string, error) {
 	now := time.Now()
 	heading := fmt.Sprintf("%s  %s, %s, %d waiting", now.Format(time.TimeOnly),
 		display.Count(len(locks), "key"), display.Count(holders, "holder"), waiters)
-	if next != "" {
+	if len(found.unreadable) > 0 {
+		heading += "; " + display.Unreadable(found.unreadable)
+	}
+	if found.next != "" {
 		heading += "; there may be more, so give a prefix"
 	}
 	if len(locks) == 0 {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"iter"
 
 	"github.com/spf13/cobra"
 
@@ -18,14 +17,17 @@ type unlockRequest struct {
 	ref          client.Ref
 	byKey        bool // a key was given, if only an empty one
 	force, all   bool
+	unused       bool
 	note, prefix string
 }
 
 func newUnlockCommand() *cobra.Command {
 	cmd := &cobra.Command{
-		Use:   "unlock [KEY]",
-		Short: "Release a lock",
+		Use:        "unlock [KEY]",
+		SuggestFor: []string{"release"},
+		Short:      "Release a lock",
 		Long: `Release a lock, named by its lease or its owner. It never waits for the lock.
+With --lease it also cancels a wait of that lease.
 
 --force removes every holder, or the one with --token, and ends a minimum hold.
 The holder may still be working: "natslock run" ends its command, and others may not.`,
@@ -38,6 +40,7 @@ The holder may still be working: "natslock run" ends its command, and others may
 	addHolderFlags(cmd, &u.ref)
 	cmd.Flags().BoolVar(&u.all, "all", false, "with --owner, release all that the owner holds")
 	cmd.Flags().Var(nonEmpty{&u.prefix}, "prefix", "with --all, only keys that begin with this")
+	cmd.Flags().BoolVar(&u.unused, "unused", false, "no work was done under the lock, so end its minimum hold too")
 	cmd.Flags().BoolVar(&u.force, "force", false, "remove the holders, whoever they are")
 	cmd.Flags().StringVar(&u.note, "note", "", "with --force, `text` that says why, for the sidecar's log")
 	u.target = addTargetAndJSONFlags(cmd)
@@ -60,6 +63,8 @@ func (u *unlockRequest) parse(cmd *cobra.Command, args []string) error {
 	switch {
 	case u.force && u.ref.Lease+u.ref.Owner != "":
 		return errors.New("--force takes no --lease or --owner; pick one holder with --token")
+	case u.force && u.unused:
+		return errors.New("leave out --unused: --force ends a minimum hold anyway")
 	case u.all && (u.ref.Lease != "" || u.ref.Token != 0):
 		return errors.New("--all takes no --lease or --token")
 	case everyKey && u.ref.Owner == "":
@@ -88,12 +93,16 @@ func (u *unlockRequest) send(ctx context.Context, c *client.Client) error {
 	case u.all:
 		return u.unlockAll(ctx, c)
 	default:
-		return u.notHeld(u.unlock(ctx, c, u.ref))
+		return u.explainNoGrant(u.unlock(ctx, c, u.ref))
 	}
 }
 
 func (u *unlockRequest) unlock(ctx context.Context, c *client.Client, ref client.Ref) error {
-	reply, err := c.Unlock(ctx, ref)
+	unlock := c.Unlock
+	if u.unused {
+		unlock = c.UnlockUnused
+	}
+	reply, err := unlock(ctx, ref)
 	u.printReply(reply, err)
 	switch {
 	case err != nil:
@@ -102,7 +111,28 @@ func (u *unlockRequest) unlock(ctx context.Context, c *client.Client, ref client
 	default:
 		tell("%s was unlocked already", ref.Key)
 	}
+	if err == nil && reply.Cancelled {
+		tell("cancelled that lease's wait for %s", ref.Key)
+	}
 	return err
+}
+
+// explainNoGrant is notHeld for an unlock, which may have cancelled a wait instead, or have been meant to.
+func (u *unlockRequest) explainNoGrant(err error) error {
+	refused, ok := errors.AsType[*client.ReplyError](err)
+	if !ok || !errors.Is(err, client.ErrNotHeld) {
+		return err
+	}
+	switch reply := refused.Message; {
+	case reply.Cancelled:
+		return &failure{code: exitNotHeld, message: fmt.Sprintf("cancelled that lease's wait for %s; it had no lock to release", reply.Key)}
+	case len(reply.Holders) > 1 || reply.Ended != "" || u.ref.Token != 0:
+		return u.notHeld(err)
+	case u.ref.Lease != "": // the sidecar does not see every wait on the others
+		return &failure{exitNotHeld, reply.Key + " is not held under that lease; if it was waiting, that wait is cancelled", u.seeStatus(reply.Key)}
+	default:
+		return &failure{exitNotHeld, reply.Key + " is not held by that owner; to end a wait, use natslock cancel", u.seeStatus(reply.Key)}
+	}
 }
 
 func (u *unlockRequest) forceKey(ctx context.Context, c *client.Client) error {
@@ -120,12 +150,14 @@ func (u *unlockRequest) forceKey(ctx context.Context, c *client.Client) error {
 
 // unlockAll names each grant by its token, so it leaves alone one that the owner takes meanwhile.
 func (u *unlockRequest) unlockAll(ctx context.Context, c *client.Client) error {
+	found, err := u.candidates(ctx, c)
+	if err != nil {
+		u.printReply(client.Message{}, err)
+		return err
+	}
+	u.warnOfUnreadable(found.unreadable)
 	released := 0
-	for lock, err := range u.candidates(ctx, c) {
-		if err != nil {
-			u.printReply(client.Message{}, err)
-			return err
-		}
+	for _, lock := range found.locks {
 		for _, holder := range lock.Holders {
 			if holder.Owner != u.ref.Owner || holder.Ended != "" {
 				continue
@@ -144,11 +176,12 @@ func (u *unlockRequest) unlockAll(ctx context.Context, c *client.Client) error {
 	return printLines(fmt.Sprintf("released %s of %s", display.Count(released, "lock"), display.Text(u.ref.Owner)))
 }
 
-func (u *unlockRequest) candidates(ctx context.Context, c *client.Client) iter.Seq2[protocol.Status, error] {
+func (u *unlockRequest) candidates(ctx context.Context, c *client.Client) (listing, error) {
 	if u.byKey {
-		return func(yield func(protocol.Status, error) bool) { yield(c.Status(ctx, u.ref.Key)) }
+		status, err := c.Status(ctx, u.ref.Key)
+		return listing{locks: []protocol.Status{status}}, err
 	}
-	return c.List(ctx, client.Filter{Owner: u.ref.Owner, Prefix: u.prefix})
+	return listQuery{Filter: client.Filter{Owner: u.ref.Owner, Prefix: u.prefix}}.read(ctx, c)
 }
 
 // notHeld explains why an unlock or a renewal found no grant.

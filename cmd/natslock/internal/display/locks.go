@@ -11,8 +11,8 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// maxNamedHolders bounds the owners that one sentence names.
-const maxNamedHolders = 3
+// maxNames bounds the owners or keys that one sentence names.
+const maxNames = 3
 
 // Status returns the lines that show one key: a sentence, its holders and its queue.
 func Status(s protocol.Status, now time.Time) []string {
@@ -95,14 +95,24 @@ func Held(holders []protocol.Holder, now time.Time) string {
 
 // Owners names the first few holders.
 func Owners(holders []protocol.Holder) string {
-	var names []string
-	for _, h := range holders[:min(len(holders), maxNamedHolders)] {
-		names = append(names, Text(cmp.Or(h.Owner, "an unnamed owner")))
+	owners := make([]string, len(holders))
+	for i, h := range holders {
+		owners[i] = cmp.Or(h.Owner, "an unnamed owner")
 	}
-	if more := len(holders) - len(names); more > 0 {
-		return fmt.Sprintf("%s and %d more", strings.Join(names, ", "), more)
+	return firstFew(owners)
+}
+
+// Unreadable returns the warning for keys whose records cannot be read.
+func Unreadable(keys []string) string {
+	return fmt.Sprintf("%s cannot be read, and may be held: %s", Count(len(keys), "key"), firstFew(keys))
+}
+
+func firstFew(names []string) string {
+	text := Text(strings.Join(names[:min(len(names), maxNames)], ", "))
+	if more := len(names) - maxNames; more > 0 {
+		return fmt.Sprintf("%s and %d more", text, more)
 	}
-	return strings.Join(names, ", ")
+	return text
 }
 
 // Change returns the line for one event of a watch.
