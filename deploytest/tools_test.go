@@ -3,11 +3,16 @@
 package deploytest
 
 import (
+	"fmt"
+	"net/url"
 	"strings"
 	"testing"
 
+	"github.com/nats-io/nats-server/v2/server"
+
 	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/kvlock/natstest"
 )
 
 func TestPromtoolAcceptsTheAlertsAndTheMetrics(t *testing.T) {
@@ -43,6 +48,18 @@ func TestOldestServerWorks(t *testing.T) {
 	kit.WantHeld(t, b.socket, grant)
 	b.ask(`{"op":"list"}`).Is("success", `"key":"a"`)
 	b.ask(kit.Unlock("a", grant.Lease)).Is("success")
+}
+
+func TestOlderHubIsRefusedByNameFromANewLeaf(t *testing.T) {
+	t.Parallel()
+	leafAddress := kit.FreeAddress()
+	config := fmt.Sprintf("listen: %q\njetstream { domain: hub, store_dir: %q }\nleafnodes { listen: %q }", kit.FreeAddress(), t.TempDir(), leafAddress)
+	spawn(t, command(nil, "nats-server-too-old", "--config", kit.File(t, "hub.conf", config))).awaitLog("Server is ready")
+	leaf := natstest.Start(t, func(o *server.Options) {
+		o.LeafNode.Remotes = []*server.RemoteLeafOpts{{URLs: []*url.URL{{Scheme: "nats", Host: leafAddress}}}}
+	})
+	b := oneBox(t, settings{"NATSLOCK_EMBEDDED": "false", "NATSLOCK_NATS_URL": leaf.URL(), "NATSLOCK_DOMAIN": "hub"})
+	b.refuses(exitUnavailable, "the server that holds the bucket", kvlock.MinServerVersion)
 }
 
 func TestOlderServerIsRefusedByName(t *testing.T) {

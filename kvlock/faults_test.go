@@ -45,7 +45,9 @@ func TestAGrantThatWasRepeatedElsewhereIsNotGivenBack(t *testing.T) {
 	far, near, link := behindLink(t)
 	link.CutFromTarget()
 	again := lock("k", "persistent")
-	again.Lease = far.do(again).Lease
+	unanswered := far.do(again)
+	failed(t, unanswered, protocol.CodeUnavailable, "unknown")
+	again.Lease = unanswered.Lease
 	equal(t, "repeated", near.must(again).Repeated, true)
 	link.Heal()
 	natstest.WaitFor(t, "the doubt to be settled", func() bool { return far.Stats().BusyKeys == 0 })
@@ -60,8 +62,11 @@ func TestAForcedUnlockWithALostAckSparesTheNextHolder(t *testing.T) {
 	near.awaitHolders("k", 0) // a waiter's write could else come first, and have the force refused
 	next := near.must(queue("k", "next"))
 	natstest.WaitFor(t, "the write to time out", func() bool { return far.Stats().StoreErrors > 0 })
+	equal(t, "answers before the retry", len(forced.ch), 0)
 	link.Heal()
-	forced.next()
+	removed := succeeded(t, forced.next()).Holders // so the retry ran, and found the first try's write
+	equal(t, "holders removed", len(removed), 1)
+	equal(t, "the holder removed", removed[0].Owner, "stuck")
 	natstest.WaitFor(t, "the doubt to be settled", func() bool { return far.Stats().BusyKeys == 0 })
 	equal(t, "token", near.status("k").Holders[0].Token, next.Token)
 }
@@ -123,9 +128,17 @@ func TestExclusionHoldsOnAClusterThatLosesItsLeader(t *testing.T) {
 		workers.Go(func() { section.visit(ctx, lockers[i%3]) })
 	}
 	natstest.WaitFor(t, "grants", func() bool { return section.visits.Load() > 100 })
-	cluster.Leader(stream).Stop()
+	held := lockers[0].must(queue("throughout", "holder"))
+	deposed := cluster.Leader(stream)
+	deposed.Stop()
+	equal(t, "the same leader", cluster.Leader(stream) == deposed, false)
 	before := section.visits.Load()
-	natstest.WaitFor(t, "grants under a new leader", func() bool { return section.visits.Load() > before+100 })
+	natstest.WaitFor(t, "grants under the new leader", func() bool { return section.visits.Load() > before+100 })
+
+	var rival protocol.Reply
+	natstest.WaitFor(t, "an answer to a rival", func() bool { rival = lockers[1].do(lock("throughout", "rival")); return rival.Error == nil })
+	equal(t, "the rival was granted", rival.Result == protocol.ResultSuccess, false)
+	equal(t, "the holder's token", rival.Holders[0].Token, held.Token)
 }
 
 // section is what the lock on one key guards.
@@ -140,9 +153,13 @@ func (s *section) visit(ctx context.Context, l *locker) {
 		if grant.Result != protocol.ResultSuccess {
 			continue
 		}
-		if s.inside.Add(1) != 1 || s.token.Swap(grant.Token) >= grant.Token {
-			l.t.Errorf("the token %d is beside another holder, or did not rise", grant.Token)
+		if s.inside.Add(1) != 1 {
+			l.t.Errorf("the token %d is beside another holder", grant.Token)
 		}
+		if last := s.token.Swap(grant.Token); last >= grant.Token {
+			l.t.Errorf("the token %d came after %d", grant.Token, last)
+		}
+		l.Do(ctx, protocol.Request{Op: protocol.OpStatus, Key: "k"}) // stays for a round trip, so that a second holder would be met
 		s.visits.Add(1)
 		s.inside.Add(-1)
 		for ctx.Err() == nil && l.Do(ctx, protocol.Request{Op: protocol.OpUnlock, Key: "k", Lease: grant.Lease}).Error != nil {
