@@ -6,6 +6,7 @@ package client
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"time"
 )
@@ -52,9 +53,11 @@ func (l *Lock) giveUp(ctx context.Context, opts Options, cause error) error {
 	return notWithdrawn(cause, fmt.Sprintf("it was granted %q, and keeps each until it is unlocked or ends", keys))
 }
 
-// mayBelongToRetry reports whether a named lease has run out by this client's clock. If the grant still exists then,
-// another caller has probably renewed it, and an unlock would take it from that caller.
-func (r *renewer) mayBelongToRetry() bool { return r.named && r.validUntil().passed() }
+// mayBelongToRetry reports whether this client has failed to keep a named lease renewed. A caller that is paused or cut
+// off for that long is likely to have been retried elsewhere, and an unlock would take the grant from the retry.
+func (r *renewer) mayBelongToRetry() bool {
+	return r.named && (r.validUntil().left() <= r.margin || errors.Is(context.Cause(r.lock.ctx), ErrExpired))
+}
 
 func notWithdrawn(cause error, what string) error {
 	return fmt.Errorf("%w; %w: %s", cause, ErrNotWithdrawn, what)

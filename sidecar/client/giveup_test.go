@@ -2,6 +2,7 @@ package client_test
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"testing"
 	"time"
@@ -80,13 +81,13 @@ func TestGivingUpLeavesTheEarlierKeysOfARetry(t *testing.T) {
 func TestUnlockAfterExpiryLeavesTheGrantOfARetry(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		c, link := r.breakableClient()
-		old := r.lock(c, "k", client.Options{Lease: workflow.Lease, TTL: shortLease})
+		old := r.lock(c, "k", client.Options{Lease: workflow.Lease, TTL: shortLease, Margin: shortLease / 2})
 		link.Cut()
 		grant, err := r.client().Renew(r.ctx, r.retry("k").Ref(), time.Hour)
 		r.must(err)
-		natstest.WaitFor(r, "the old attempt's lease to end", func() bool { return time.Until(old.Deadline()) < 0 })
+		r.is(r.cause(old), client.ErrExpired)
 		link.Heal()
-		err = old.Unlock(r.ctx)
+		err = old.Unlock(r.ctx) // within the margin, as work that stops promptly would
 		r.keepsOthersOut(grant)
 		r.is(err, client.ErrNotHeld, client.ErrExpired)
 	})
@@ -158,4 +159,21 @@ func TestEarlierKeysOfAGeneratedLeaseLoseTheirHold(t *testing.T) {
 			r.Errorf("the next holder is told %+v", previous)
 		}
 	})
+}
+
+func TestEarlierKeysOfAGeneratedLeaseAreUnlockedAsUnused(t *testing.T) {
+	t.Parallel()
+	r := newRig(t, overNATS)
+	nc := r.server.Connect()
+	unlocks, err := nc.SubscribeSync(protocol.Subject("", protocol.DefaultBucket, protocol.OpUnlock))
+	r.must(err)
+	r.occupy("b")
+	_, err = r.over(nc).LockAll(r.ctx, []string{"a", "b"}, client.Options{NoWait: true})
+	r.is(err, client.ErrHeld)
+	msg, err := unlocks.NextMsgWithContext(r.ctx)
+	r.must(err)
+	var req protocol.Request
+	if r.must(json.Unmarshal(msg.Data, &req)); req.Key != "a" || !req.Unused {
+		r.Errorf("the client sent %s", msg.Data)
+	}
 }

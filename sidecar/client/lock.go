@@ -111,7 +111,7 @@ func (l *Lock) Previous() *protocol.Previous { return l.renewers[0].grant.Previo
 
 // Unlock ends the lock's context, and gives the keys back. It still tries, briefly, if ctx has already ended,
 // so it is safe to defer. It returns [ErrNotHeld] if a key had expired or been forced.
-// It leaves a key whose named lease has run out, because a retry with that lease may have kept the grant.
+// After [ErrExpired] it leaves a lease named in [Options] to run out, because a retry may be using the grant.
 func (l *Lock) Unlock(ctx context.Context) error { return l.release(ctx, (*renewer).unlock) }
 
 // UnlockUnused is [Lock.Unlock] for work that never started, so the keys' minimum holds end too. A key keeps its hold

@@ -40,6 +40,7 @@ type Options struct {
 	Slots int           // makes the key a semaphore with this many holders; implies shared
 
 	// Bind has the sidecar unlock at once when this process dies or the client is closed. Socket only.
+	// That ends the grant for all who share its Lease, unless one of them has bound it since.
 	Bind bool
 	// Margin is how long before the lease ends that a Lock's context does: the time that the work has to stop.
 	// It is at most half the lease, and a tenth by default.

@@ -24,10 +24,14 @@ func (r *renewer) unlock(ctx context.Context) error {
 }
 
 func (r *renewer) unlockUnused(ctx context.Context) error {
-	if r.minHold == 0 || r.named && r.grant.Repeated {
+	if r.named && r.grant.Repeated {
 		return r.unlock(ctx)
 	}
 	c := r.lock.client
+	if r.minHold == 0 {
+		_, err := c.UnlockUnused(ctx, r.grant.Ref())
+		return err
+	}
 	if _, err := c.unlock(ctx, r.grant.Ref().unusedRequest()); !refusesField(err, "unused") {
 		return err
 	}
