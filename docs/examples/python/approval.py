@@ -12,17 +12,24 @@ import natslock
 DAY_MS = 24 * 60 * 60 * 1000
 
 
-def submit(sidecar, key, workflow):
+def submit(sidecar: natslock.Sidecar, key: str, workflow: str) -> None:
     # With the workflow as its lease, a step that the engine runs twice gets the same grant twice.
-    grant = sidecar.call(
-        "lock", key=key, owner=workflow, lease=f"{workflow}/submit", note="waits for approval",
-        max_duration_ms=DAY_MS, max_attempts=3, attempt_delay_ms=200,
-        events=True, on_event=lambda event: print(f"waiting after attempt {event['attempts']}"),
+    # So a step that gives up must not unlock it, and acquire only cancels its wait.
+    grant = sidecar.acquire(
+        key,
+        owner=workflow,
+        lease=f"{workflow}/submit",
+        note="waits for approval",
+        max_duration_ms=DAY_MS,
+        max_attempts=3,
+        attempt_delay_ms=200,
+        events=True,
+        on_event=lambda event: print(f"waiting after attempt {event['attempts']}"),
     )
     print(f"{key} waits for approval with token {grant['token']}")
 
 
-def approve(sidecar, key, workflow):
+def approve(sidecar: natslock.Sidecar, key: str, workflow: str) -> None:
     # An approval that comes after the day is over, or after a forced unlock, stops here.
     token = sidecar.call("renew", key=key, owner=workflow)["token"]
     print(f"shipping {key} with token {token}")

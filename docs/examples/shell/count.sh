@@ -10,8 +10,14 @@ ask() {
 	nats request --raw --timeout "$2s" "natslock.v1.locks.$1" "{\"key\":\"counter\",\"lease\":\"$lease\"$3}"
 }
 
-# The unlock also cancels a wait that was given up.
-trap 'ask unlock 6 "" >/dev/null' EXIT
+# Only this process knows the lease, so it may unlock it on giving up. That also cancels a wait.
+give_up() {
+	refused=$(ask unlock 6 ',"unused":true' | jq -r .error.field)
+	if [ "$refused" = unused ]; then # an older sidecar
+		ask unlock 6 "" >/dev/null
+	fi
+}
+trap give_up EXIT
 trap 'exit 1' HUP INT TERM
 
 # The CLI exits with 0 after a refusal, and after no reply: only the reply's result tells.
@@ -20,6 +26,7 @@ if [ "$(printf %s "$reply" | jq -r .result)" != success ]; then
 	printf 'no lock: %s\n' "${reply:-no reply}" >&2
 	exit 75
 fi
+trap 'ask unlock 6 "" >/dev/null' EXIT
 
 count=$(($(cat "$file") + 1))
 echo "$count" >"$file"
