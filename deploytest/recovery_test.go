@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"net/http"
 	"os"
+	"path/filepath"
 	"strings"
 	"syscall"
 	"testing"
@@ -30,6 +31,9 @@ func TestRestoredBackupIsRefusedUntilTheBucketIsNew(t *testing.T) {
 	store.stop()
 	kit.Check(os.RemoveAll(data))
 	kit.Check(os.CopyFS(data, os.DirFS(backup)))
+	for _, mark := range kit.Must(filepath.Glob(filepath.Dir(store.socket) + "/.natslock-*.mark")) {
+		kit.Check(os.Remove(mark)) // as a reboot does, so that only the other sidecar can notice
+	}
 	store.start()
 	const rolledBack = "gone back to an earlier state"
 	// Only a write shows a rollback. This one is for a key that the backup has as free.
@@ -60,7 +64,7 @@ func smallDisk(t *testing.T, size int) string {
 	return fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, dir)
 }
 
-func TestFullDiskLosesNoLockAndSaysWhatToDo(t *testing.T) {
+func TestFullDiskLosesNoLockAndMendsOnceThereIsRoom(t *testing.T) {
 	t.Parallel()
 	const size = 16 << 20
 	disk := smallDisk(t, size)
@@ -75,9 +79,14 @@ func TestFullDiskLosesNoLockAndSaysWhatToDo(t *testing.T) {
 		grants = append(grants, reply.Is("success"))
 	}
 	kit.AwaitReadyz(t, b.http, http.StatusServiceUnavailable)
-	b.awaitLog("free some space, then restart")
+	b.awaitLog("free some space")
 
 	kit.Check(os.Remove(disk + "/ballast"))
+	kit.AwaitReadyz(t, b.http, http.StatusOK)
+	grants = append(grants, b.insist(kit.Lock("after", "l")).Is("success"))
+	for _, grant := range grants {
+		kit.WantHeld(t, b.socket, grant)
+	}
 	b.stop()
 	b.start()
 	for _, grant := range grants {

@@ -84,9 +84,7 @@ func (s *Sidecar) connect() (err error) {
 
 func (s *Sidecar) startServer() (err error) {
 	c := &s.config
-	s.server, err = embedded.New(embedded.Options{
-		Name: c.Name, DataDir: c.DataDir, Listen: c.EmbeddedListen, ConfigFile: c.EmbeddedConfig, Login: c.NATS, Log: c.Logger,
-	})
+	s.server, err = embedded.New(c.forEmbedded())
 	if err != nil {
 		return wrongSetting(err)
 	}

@@ -96,6 +96,9 @@ func (t *target) reachSidecar(ctx context.Context, p *doctor.Patient) doctor.Fin
 	}
 	p.Sidecar, err = client.Dial(ctx, t.socketPath())
 	if f, failed := errors.AsType[*failure](t.explainSocket(err)); failed {
+		if damage := damageBehind(t.socketPath()); damage != nil {
+			return doctor.Socket.Is(doctor.Failed, "the sidecar cannot start: %v", damage).So("See \"A damaged disk\" in docs/operations.md.")
+		}
 		return doctor.Socket.Is(doctor.Failed, "%s", f.message).So(f.advice)
 	}
 	return doctor.Socket.Is(doctor.OK, "a sidecar listens on %s", t.socketPath())

@@ -67,7 +67,7 @@ Exit codes: 0 done; 1 not held; 64 wrong usage; 69 sidecar or store unavailable;
 	root.AddCommand(
 		newServeCommand(), newRunCommand(guard), newLockCommand(guard), newUnlockCommand(), newRenewCommand(),
 		newCancelCommand(), newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(), newDoctorCommand(),
-		newVersionCommand(), newCompletionCommand(),
+		newRecoverCommand(), newVersionCommand(), newCompletionCommand(),
 	)
 	explainHelp(root)
 	return root

@@ -30,8 +30,8 @@ func lockDataDir(dir string) (*dirLock, error) {
 	}
 	lock.release()
 	if errors.Is(err, flock.ErrHeld) {
-		return nil, fmt.Errorf("the data directory %s is in use by another sidecar; use that one, stop it, "+
-			"or set NATSLOCK_DATA_DIR to another directory", dir)
+		return nil, fmt.Errorf("the data directory %s is %w by another sidecar; use that one, stop it, "+
+			"or set NATSLOCK_DATA_DIR to another directory", dir, flock.ErrHeld)
 	}
 	return nil, fmt.Errorf("cannot use the data directory: %w; set NATSLOCK_DATA_DIR to one that this user may write", err)
 }
@@ -59,4 +59,13 @@ func (l *dirLock) take(dir string) (err error) {
 func (l *dirLock) release() {
 	l.file.Close() // a nil file only returns an error
 	l.store.Close()
+}
+
+// inUse reports whether a sidecar has the directory locked. It creates nothing.
+func inUse(dir string) bool {
+	store, err := flock.Dir(filepath.Join(dir, server.JetStreamStoreDir))
+	if err == nil {
+		store.Close()
+	}
+	return errors.Is(err, flock.ErrHeld)
 }

@@ -6,13 +6,18 @@ import (
 	"log/slog"
 	"regexp"
 	"strings"
+	"sync/atomic"
 	"syscall"
 )
 
-// logger puts the server's log into the sidecar's. Its notices are detail there.
+// logger puts the server's log into the sidecar's. The server's notices become debug lines.
 type logger struct {
 	log   *slog.Logger
 	fatal chan error
+
+	outOfRoom atomic.Bool
+	// limitFollowsDisk is true if the server derives its storage limit from the free space at its start.
+	limitFollowsDisk bool
 }
 
 func newLogger(log *slog.Logger) *logger {
@@ -24,20 +29,27 @@ func (l *logger) Debugf(string, ...any)           {}
 func (l *logger) Noticef(format string, v ...any) { l.print(slog.LevelDebug, format, v) }
 
 func (l *logger) Errorf(format string, v ...any) {
-	if isOutOfRoom(fmt.Sprintf(format, v...)) {
-		format += "; free some space, then restart the sidecar: the store takes no write until then"
+	if l.noteOutOfRoom(fmt.Sprintf(format, v...)) {
+		format += "; free some space: the store takes no write until then, and recovers by itself"
 	}
 	l.print(slog.LevelError, format, v)
 }
 
-// isOutOfRoom also finds the limit that a server sets itself when it starts on a disk that is nearly full.
-func isOutOfRoom(message string) bool {
-	return strings.Contains(message, syscall.ENOSPC.Error()) || strings.Contains(message, "file resource limits exceeded")
+// noteOutOfRoom goes by the log, since the server has no other way to say why a write failed.
+func (l *logger) noteOutOfRoom(message string) bool {
+	full := strings.Contains(message, syscall.ENOSPC.Error()) || strings.Contains(message, syscall.EDQUOT.Error()) ||
+		l.limitFollowsDisk && strings.Contains(message, "file resource limits exceeded")
+	if full {
+		l.outOfRoom.Store(true)
+	}
+	return full
 }
 
 func (l *logger) Warnf(format string, v ...any) {
-	level := slog.LevelWarn
-	if strings.HasPrefix(format, "Plaintext passwords") { // the sidecar itself needs them so, to log in
+	message, level := fmt.Sprintf(format, v...), slog.LevelWarn
+	l.noteOutOfRoom(message)
+	// The sidecar causes both: it needs its password in plain text to log in, and it removes the expiry index.
+	if strings.HasPrefix(message, "Plaintext passwords") || strings.Contains(message, "TTL state is outdated") {
 		level = slog.LevelDebug
 	}
 	l.print(level, format, v)

@@ -2,14 +2,20 @@
 package embedded
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
 	"log/slog"
+	"net"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
 
 	"github.com/natslock/natslock/sidecar/connect"
+	"github.com/natslock/natslock/sidecar/internal/embedded/disk"
 )
 
 const (
@@ -17,12 +23,15 @@ const (
 	startPoll    = 25 * time.Millisecond
 )
 
-// Options are the sidecar's settings that bear on its server. An empty one is unset.
+// Options are the sidecar's settings that concern its server. An empty one is unset.
 type Options struct {
 	Name       string
 	DataDir    string
 	Listen     string // a host and port, or Off
 	ConfigFile string
+
+	Bucket string // whose files are checked for damage
+	RunDir string // a directory for a small file that a restore of DataDir does not touch
 
 	// Login is how the sidecar logs in. A server whose file names no users demands its password or token of everyone.
 	Login connect.Settings
@@ -32,44 +41,95 @@ type Options struct {
 
 // Server is a NATS server with JetStream.
 type Server struct {
-	nats    *server.Server
-	options *server.Options
-	login   connect.Settings
-	log     *logger
-	dirLock *dirLock
+	settings Options
+	options  *server.Options // as they were at the first start
+	store    disk.Store
+	log      *logger
+	dirLock  *dirLock
+
+	nats    *server.Server                // replaced after a full disk
+	serving atomic.Pointer[server.Server] // the same, or nil while it takes no connections
+	url     string
+	port    int // the client port that was opened, or 0
+
+	failed      chan error
+	stopping    chan struct{}
+	background  sync.WaitGroup
+	markFailing bool
 }
 
 // New returns a server that has not started, or what is wrong with its settings.
-func New(options Options) (*Server, error) {
-	natsOptions, err := options.forServer()
-	if err != nil {
+func New(settings Options) (*Server, error) {
+	s := &Server{settings: settings, log: newLogger(settings.Log), failed: make(chan error, 1), stopping: make(chan struct{})}
+	var err error
+	if s.nats, s.options, err = settings.newServer(s.log, 0); err != nil {
 		return nil, err
 	}
-	s := &Server{options: natsOptions, login: options.Login, log: newLogger(options.Log)}
-	if s.nats, err = server.NewServer(natsOptions); err != nil {
-		return nil, badFile(options.ConfigFile, err)
-	}
-	s.nats.SetLogger(s.log, false, false)
-	// Only now are the hosts' defaults filled in, and the anonymous user that a lone system account implies.
-	if err := checkListeners(natsOptions); err != nil {
-		s.nats.Shutdown()
-		return nil, err
-	}
+	s.log.limitFollowsDisk = s.options.JetStreamMaxStore <= 0
+	s.store = disk.Store{DataDir: s.DataDir(), Bucket: settings.Bucket, RunDir: settings.RunDir}
 	return s, nil
 }
 
-// Start takes the data directory and returns once the server takes connections. Call Stop even if it fails.
+// newServer uses port, unless it is 0, in place of the client port of the settings, which may ask for a random one.
+func (o Options) newServer(log *logger, port int) (*server.Server, *server.Options, error) {
+	options, err := o.forServer()
+	if err != nil {
+		return nil, nil, err
+	}
+	options.Port = cmp.Or(port, options.Port)
+	created, err := server.NewServer(options)
+	if err != nil {
+		return nil, nil, badFile(o.ConfigFile, err)
+	}
+	created.SetLogger(log, false, false)
+	// NewServer fills in the default hosts, and the anonymous user that a lone system account implies.
+	if err := checkListeners(options); err != nil {
+		created.Shutdown()
+		return nil, nil, err
+	}
+	return created, options, nil
+}
+
+// Start locks the data directory, checks its files, and returns once the server takes connections. Call Stop even if it fails.
 func (s *Server) Start() (err error) {
-	if s.dirLock, err = lockDataDir(s.options.StoreDir); err != nil {
+	if s.dirLock, err = lockDataDir(s.DataDir()); err != nil {
 		return err
 	}
 	if err := s.checkOrigin(); err != nil {
 		return err
 	}
-	s.nats.Start()
+	if err := s.open(s.nats); err != nil {
+		return err
+	}
+	if address, listens := s.nats.Addr().(*net.TCPAddr); listens {
+		s.url, s.port = s.nats.ClientURL(), address.Port
+	}
+	s.background.Go(s.maintain)
+	return nil
+}
+
+func (s *Server) open(next *server.Server) error {
+	s.nats = next
+	accounts, err := s.prepareFiles()
+	if err != nil {
+		return err
+	}
+	next.Start()
 	if s.options.DontListen && s.Clustered() && len(s.log.fatal) == 0 {
 		s.startRouting()
 	}
+	if err = s.awaitConnections(); err == nil {
+		err = s.checkOpened(next, accounts)
+	}
+	if err != nil {
+		s.shutDown()
+		return err
+	}
+	s.serving.Store(next)
+	return nil
+}
+
+func (s *Server) awaitConnections() error {
 	for deadline := time.Now().Add(startTimeout); len(s.log.fatal) > 0 || !s.nats.ReadyForConnections(startPoll); {
 		select {
 		case err := <-s.log.fatal:
@@ -83,7 +143,7 @@ func (s *Server) Start() (err error) {
 	return nil
 }
 
-// startRouting stands in for the server's own call, which waits for ever for a client port that is off.
+// startRouting replaces the server's own call, which waits for ever for a client port that is off.
 func (s *Server) startRouting() {
 	ready := make(chan struct{})
 	close(ready)
@@ -91,11 +151,20 @@ func (s *Server) startRouting() {
 }
 
 // Failed delivers an error from which the server will not recover.
-func (s *Server) Failed() <-chan error { return s.log.fatal }
+func (s *Server) Failed() <-chan error { return s.failed }
+
+// InProcessConn lets a connection from [Server.Dial] reconnect to a server that was restarted.
+func (s *Server) InProcessConn() (net.Conn, error) {
+	serving := s.serving.Load()
+	if serving == nil {
+		return nil, errors.New("the embedded server is restarting after a full disk")
+	}
+	return serving.InProcessConn()
+}
 
 // Dial connects to the server inside the process.
 func (s *Server) Dial(options ...nats.Option) (*nats.Conn, error) {
-	login := s.login
+	login := s.settings.Login
 	login.URL = "nats://embedded"
 	if !s.options.TLSMap { // there is no wire to protect
 		login.CA, login.Cert, login.Key, login.TLSFirst = "", "", "", false
@@ -103,25 +172,32 @@ func (s *Server) Dial(options ...nats.Option) (*nats.Conn, error) {
 	if s.options.ConfigFile == "" {
 		login.Creds, login.NKey = "", ""
 	}
-	return login.Dial(append(options, nats.InProcessServer(s.nats))...)
+	return login.Dial(append(options, nats.InProcessServer(s))...)
 }
 
 // Stop shuts the server down and frees its data directory.
 func (s *Server) Stop() {
-	s.nats.Shutdown()
-	s.nats.WaitForShutdown()
+	close(s.stopping)
+	s.background.Wait()
+	wasServing := s.serving.Load() != nil
+	s.shutDown()
+	// After a failed write, a replica's blocks may end in a part of it, which its cluster's log mends.
+	if wasServing && !(s.isReplica() && s.log.outOfRoom.Load()) {
+		s.markStopped()
+	}
 	if s.dirLock != nil {
 		s.dirLock.release()
 	}
 }
 
-// URL returns where clients reach the server, or "" if its port is off.
-func (s *Server) URL() string {
-	if s.options.DontListen {
-		return ""
-	}
-	return s.nats.ClientURL()
+func (s *Server) shutDown() {
+	s.serving.Store(nil)
+	s.nats.Shutdown()
+	s.nats.WaitForShutdown()
 }
+
+// URL returns where clients reach the server, or "" if its port is off.
+func (s *Server) URL() string { return s.url }
 
 // DataDir returns the directory of the store.
 func (s *Server) DataDir() string { return s.options.StoreDir }

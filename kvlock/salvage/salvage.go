@@ -1,0 +1,116 @@
+// Package salvage carries lock records from a damaged bucket into a new one. It is the part of
+// `natslock recover` that knows the stored format; other programs have no need of it.
+package salvage
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/keyname"
+	"github.com/natslock/natslock/kvlock/internal/record"
+)
+
+const createWithin = 10 * time.Second
+
+// Stored is a message as it was found in the old bucket.
+type Stored struct {
+	Subject  string
+	Value    []byte
+	Revision uint64
+	Written  time.Time
+	TTL      string // the header, in seconds
+}
+
+// Record is a key's record, ready for a new bucket.
+type Record struct {
+	Key  string
+	Held bool // a lease or a minimum hold in it has not ended
+
+	subject string
+	value   []byte
+	ttl     time.Duration // 0 for none
+}
+
+// KeyOf returns the key whose record has that subject in the bucket.
+func KeyOf(bucket, subject string) (key string, ok bool) {
+	name, ok := strings.CutPrefix(subject, "$KV."+bucket+".")
+	if !ok {
+		return "", false
+	}
+	return keyname.Unescape(name)
+}
+
+// Read returns the record in a message, and false if the message has expired or is no key's record.
+func Read(bucket string, m Stored, now time.Time) (Record, bool) {
+	key, ok := KeyOf(bucket, m.Subject)
+	if !ok || len(m.Value) == 0 {
+		return Record{}, false
+	}
+	r := Record{Key: key, subject: m.Subject, value: m.Value}
+	if seconds, err := strconv.Atoi(m.TTL); err == nil {
+		if r.ttl = m.Written.Add(time.Duration(seconds) * time.Second).Sub(now); r.ttl <= 0 {
+			return Record{}, false
+		}
+	}
+	// A new grant's token follows from the revision, which is about to change, so the token is written out.
+	// A record that cannot be decoded is kept as it is, and goes on shutting its key.
+	if decoded, err := record.Decode(m.Value, m.Revision); err == nil {
+		r.value = decoded.Encode()
+		r.Held = slices.ContainsFunc(decoded.Holders, func(h record.Holder) bool {
+			return h.Ended == "" && h.EndsAt > clock.TimeOf(now) || h.HoldUntil > clock.TimeOf(now)
+		})
+	}
+	return r, true
+}
+
+// Rebuild creates the bucket on a server that nobody else uses, and writes the records to it. Its revisions start
+// from the clock, as any new bucket's do, or after above if that is higher. No new token is below firstToken.
+func Rebuild(ctx context.Context, nc *nats.Conn, bucket string, above uint64, records []Record) (firstToken uint64, err error) {
+	if err := create(ctx, nc, bucket); err != nil {
+		return 0, fmt.Errorf("cannot create the new bucket: %w", err)
+	}
+	js, err := jetstream.New(nc)
+	if err != nil {
+		return 0, err
+	}
+	stream, err := js.Stream(ctx, "KV_"+bucket)
+	if err != nil {
+		return 0, err
+	}
+	last := max(stream.CachedInfo().State.LastSeq, above)
+	if err := stream.Purge(ctx, jetstream.WithPurgeSequence(last+1)); err != nil {
+		return 0, fmt.Errorf("cannot raise the new bucket's revision: %w", err)
+	}
+	for _, r := range records {
+		options := []jetstream.PublishOpt{jetstream.WithExpectLastSequence(last)}
+		if r.ttl > 0 {
+			options = append(options, jetstream.WithMsgTTL(r.ttl.Truncate(time.Second)+time.Second))
+		}
+		if _, err := js.Publish(ctx, r.subject, r.value, options...); err != nil {
+			return 0, fmt.Errorf("cannot write the record of %q: %w", r.Key, err)
+		}
+		last++
+	}
+	return (last + 1) * record.MaxGrantsPerWrite, nil
+}
+
+func create(ctx context.Context, nc *nats.Conn, bucket string) error {
+	locker, err := kvlock.Start(nc, kvlock.Options{Bucket: bucket, Replicas: 1, Logger: slog.New(slog.DiscardHandler)})
+	if err != nil {
+		return err
+	}
+	defer locker.Close()
+	ctx, cancel := context.WithTimeout(ctx, createWithin)
+	defer cancel()
+	return locker.WaitReady(ctx)
+}
