@@ -2,6 +2,9 @@ package sidecar
 
 import (
 	"cmp"
+	"context"
+
+	"github.com/nats-io/nats.go"
 
 	"github.com/natslock/natslock/internal/diagnosis"
 )
@@ -15,4 +18,18 @@ func (s *Sidecar) describe() diagnosis.Sidecar {
 		self.Denied = denied.Error()
 	}
 	return self
+}
+
+// diagnose answers `natslock doctor`, which may have no way of its own to the sidecar's server.
+func (s *Sidecar) diagnose(ctx context.Context) diagnosis.Report {
+	report := diagnosis.Report{Sidecar: s.describe(), Standalone: s.isStandalone()}
+	if !s.nc.IsConnected() {
+		report.Disconnected = cmp.Or(s.connection.problem(), nats.ErrDisconnected).Error()
+		return report
+	}
+	if s.server == nil {
+		report.Address = s.nc.ConnectedAddr()
+	}
+	report.Store = diagnosis.InspectStore(ctx, s.nc, s.config.Bucket, s.config.Domain, s.connection.problem)
+	return report
 }

@@ -111,7 +111,7 @@ func (s *Sidecar) startFrontEnds() (err error) {
 	s.conflicts = s.newConflictDetector()
 	s.dispatcher = dispatch.New(dispatch.Options{
 		Locker: s.locker, Metrics: s.metrics, MaxRequests: c.MaxRequests, MaxConnections: c.MaxConnections,
-		ConnectionProblem: s.connection.problem, Conflict: s.conflicts.Err,
+		ConnectionProblem: s.connection.problem, Conflict: s.conflicts.Err, Diagnose: s.diagnose,
 	})
 	s.service = service.New(service.Options{Conn: s.nc, Bucket: c.Bucket, Dispatcher: s.dispatcher, Log: c.Logger, Describe: s.describe})
 	if c.HTTPListen != "" {

@@ -14,6 +14,7 @@ import (
 
 	"github.com/natslock/natslock/cmd/natslock/internal/display"
 	"github.com/natslock/natslock/cmd/natslock/internal/doctor"
+	"github.com/natslock/natslock/internal/diagnosis"
 	"github.com/natslock/natslock/sidecar/client"
 	"github.com/natslock/natslock/sidecar/connect"
 )
@@ -24,7 +25,7 @@ func newDoctorCommand() *cobra.Command {
 		Short: "Check the sidecar and its NATS servers, and say what to mend",
 		Long: `Check the sidecar and its NATS servers, and say what to mend. It exits 69 if a check fails.
 
-It finds NATS as the sidecar does, so run it with the sidecar's environment, or give --server.`,
+It asks the sidecar on the socket about its servers. With --server, or a NATS URL in the environment, it asks them itself.`,
 		Example: `  natslock doctor
   natslock doctor --server nats://a:4222 --monitor http://a:8222`,
 		Args: cobra.NoArgs,
@@ -49,33 +50,33 @@ It finds NATS as the sidecar does, so run it with the sidecar's environment, or 
 }
 
 func (t *target) examine(ctx context.Context, monitors []string) doctor.Report {
-	p := doctor.Patient{
+	found := doctor.Target{
 		OnSocket: t.socket != "" || t.server == "", Owner: defaultOwner(os.Getpid()), Bucket: t.bucketName(), Domain: t.domainName(), Monitors: monitors,
 	}
-	server := t.reachServer(&p)
-	if p.Conn != nil {
-		defer p.Conn.Close()
+	server := t.reachServer(&found)
+	if found.Conn != nil {
+		defer found.Conn.Close()
 	}
-	socket := t.reachSidecar(ctx, &p)
-	if p.Sidecar != nil {
-		defer p.Sidecar.Close()
+	socket := t.reachSidecar(ctx, &found)
+	if found.Sidecar != nil {
+		defer found.Sidecar.Close()
 	}
-	return doctor.Examine(ctx, p, server, socket)
+	return doctor.Examine(ctx, found, server, socket)
 }
 
-func (t *target) reachServer(p *doctor.Patient) doctor.Finding {
+func (t *target) reachServer(found *doctor.Target) doctor.Finding {
 	url := cmp.Or(t.server, setting("NATSLOCK_NATS_URL"), setting("NATS_URL"))
-	if p.Guessed = url == ""; p.Guessed {
+	if found.Guessed = url == ""; found.Guessed {
 		url = cmp.Or(setting("NATSLOCK_EMBEDDED_LISTEN"), nats.DefaultURL)
 	}
 	if strings.EqualFold(url, "off") {
 		return doctor.NoServer()
 	}
 	var err error
-	switch p.Conn, err = dialNATS(url); {
+	switch found.Conn, err = dialNATS(url); {
 	case err == nil:
-		return doctor.NATS.Is(doctor.OK, "connected to %s", p.Conn.ConnectedAddr())
-	case p.Guessed:
+		return doctor.NATS.Is(doctor.OK, "connected to %s", found.Conn.ConnectedAddr())
+	case found.Guessed:
 		return doctor.NoServer()
 	case errors.Is(err, connect.ErrRefused):
 		return doctor.NATS.Is(doctor.Failed, "%v", err).So("Give doctor the sidecar's NATSLOCK_NATS_ settings.")
@@ -83,23 +84,24 @@ func (t *target) reachServer(p *doctor.Patient) doctor.Finding {
 	return doctor.NATS.Is(doctor.Failed, "%v", err).So("Check the URL, and that the NATS server runs.")
 }
 
-func (t *target) reachSidecar(ctx context.Context, p *doctor.Patient) doctor.Finding {
+func (t *target) reachSidecar(ctx context.Context, found *doctor.Target) doctor.Finding {
 	var err error
-	if !p.OnSocket {
-		if p.Conn != nil {
-			p.Sidecar, err = client.OverNATS(p.Conn, p.Bucket, p.Domain)
+	if !found.OnSocket {
+		if found.Conn != nil {
+			found.Sidecar, err = client.OverNATS(found.Conn, found.Bucket, found.Domain)
 		}
 		if err != nil {
 			return doctor.NATS.Is(doctor.Failed, "%v", err).So("Check --bucket and --domain.")
 		}
 		return doctor.Socket.Is(doctor.Unchecked, "--server checks the way in over NATS").So("Add --socket to check both.")
 	}
-	p.Sidecar, err = client.Dial(ctx, t.socketPath())
+	found.Sidecar, err = client.Dial(ctx, t.socketPath())
 	if f, failed := errors.AsType[*failure](t.explainSocket(err)); failed {
 		if damage := damageBehind(t.socketPath()); damage != nil {
 			return doctor.Socket.Is(doctor.Failed, "the sidecar cannot start: %v", damage).So("See \"A damaged disk\" in docs/operations.md.")
 		}
 		return doctor.Socket.Is(doctor.Failed, "%s", f.message).So(f.advice)
 	}
+	found.Report, _ = diagnosis.Ask(ctx, t.socketPath()) // without it, more checks are shown as unchecked
 	return doctor.Socket.Is(doctor.OK, "a sidecar listens on %s", t.socketPath())
 }

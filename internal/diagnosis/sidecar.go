@@ -1,9 +1,16 @@
-// Package diagnosis gathers the facts that `natslock doctor` judges. Doctor gathers them over a NATS connection
-// of its own where it can. A sidecar gathers the same over its connection when doctor asks on the socket.
 package diagnosis
 
-// ServersSubject is answered by every server, to any account, with the server's name, version and time.
-const ServersSubject = "$SYS.REQ.ACCOUNT.PING.STATZ"
+import (
+	"cmp"
+	"context"
+	"encoding/json"
+	"slices"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/micro"
+)
+
+const sidecarsSubject = micro.APIPrefix + ".PING.natslock"
 
 // Sidecar is what a sidecar says of itself, on the socket and in service discovery.
 type Sidecar struct {
@@ -16,15 +23,40 @@ type Sidecar struct {
 
 	Conflict string `json:"conflict,omitempty"` // with another bucket on the same subjects; it names both, and the cure
 	Denied   string `json:"denied,omitempty"`   // a subscription without which requests or other sidecars are not heard
+
+	Outdated bool `json:"-"` // its version does not tell its bucket's id, and so notices no conflict
 }
 
 // Metadata returns s as the metadata of a NATS service.
 func (s Sidecar) Metadata() map[string]string {
-	metadata := map[string]string{"sidecar": s.Name, "version": s.Version, "bucket": s.Bucket, "domain": s.Domain}
-	for name, value := range map[string]string{"bucket_id": s.BucketID, "conflict": s.Conflict, "denied": s.Denied} {
-		if value != "" {
-			metadata[name] = value
+	metadata := map[string]string{"sidecar": s.Name, "version": s.Version, "bucket": s.Bucket, "domain": s.Domain, "bucket_id": s.BucketID}
+	for name, problem := range map[string]string{"conflict": s.Conflict, "denied": s.Denied} {
+		if problem != "" {
+			metadata[name] = problem
 		}
 	}
 	return metadata
+}
+
+// FindSidecars returns, by name, the sidecars for a bucket's subjects that answer service discovery.
+func FindSidecars(ctx context.Context, nc *nats.Conn, bucket, domain string) []Sidecar {
+	sidecars := askAll(ctx, nc, sidecarsSubject, "", 1, func(answer []byte) (Sidecar, bool) {
+		s := parseSidecar(answer)
+		return s, s.Bucket == bucket && s.Domain == domain
+	})
+	slices.SortFunc(sidecars, func(a, b Sidecar) int { return cmp.Compare(a.Name, b.Name) })
+	return sidecars
+}
+
+func parseSidecar(answer []byte) Sidecar {
+	var ping micro.Ping
+	if json.Unmarshal(answer, &ping) != nil {
+		return Sidecar{}
+	}
+	m := ping.Metadata
+	id, tellsID := m["bucket_id"]
+	return Sidecar{
+		Name: m["sidecar"], Version: m["version"], Bucket: m["bucket"], Domain: m["domain"], BucketID: id,
+		Conflict: m["conflict"], Denied: m["denied"], Outdated: !tellsID,
+	}
 }

@@ -3,10 +3,12 @@
 package dispatch
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"sync/atomic"
 
+	"github.com/natslock/natslock/internal/diagnosis"
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/internal/metrics"
@@ -28,6 +30,9 @@ type Options struct {
 	// ConnectionProblem returns what is known to be wrong with the connection to NATS, if anything.
 	// Conflict returns an error while another bucket answers this one's subjects. Neither may block.
 	ConnectionProblem, Conflict func() error
+
+	// Diagnose answers `natslock doctor`. It asks the servers, and so blocks.
+	Diagnose func(context.Context) diagnosis.Report
 }
 
 // Dispatcher serves every front end of a sidecar.

@@ -2,6 +2,7 @@ package socket
 
 import (
 	"context"
+	"encoding/json"
 	"errors"
 	"net"
 	"os"
@@ -9,6 +10,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"github.com/natslock/natslock/internal/diagnosis"
 	"github.com/natslock/natslock/sidecar/internal/dispatch"
 )
 
@@ -31,7 +33,7 @@ func (s *Server) serve(conn *net.UnixConn, session *dispatch.Session, pid int) {
 		s.dispatcher.Metrics.Dropped()
 		drop()
 	})}
-	c.readRequests(life)
+	c.readRequests(life, s.dispatcher.Diagnose)
 	if c.awaitHangUp(s.stopping) && life.Err() == nil && s.stopping.Err() == nil {
 		session.Close()
 	} else {
@@ -41,13 +43,18 @@ func (s *Server) serve(conn *net.UnixConn, session *dispatch.Session, pid int) {
 	c.outbox.close()
 }
 
-func (c connection) readRequests(life context.Context) {
+func (c connection) readRequests(life context.Context, diagnose func(context.Context) diagnosis.Report) {
 	send := c.outbox.send
 	for line := range lines(c.conn) {
 		if life.Err() != nil {
 			return
 		}
-		c.session.Handle(line, "", send)
+		if string(line) == diagnosis.Request {
+			report, _ := json.Marshal(diagnose(life)) // it holds only plain data
+			c.outbox.sendLine(report)
+		} else {
+			c.session.Handle(line, "", send)
+		}
 		c.session.Pace(life)
 		if open := c.outbox.awaitRoom(); !open {
 			c.session.RepliesLost()

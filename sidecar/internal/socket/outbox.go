@@ -45,8 +45,9 @@ func encode(reply protocol.Reply) []byte {
 	return line
 }
 
-func (o *outbox) send(reply protocol.Reply) {
-	line := encode(reply)
+func (o *outbox) send(reply protocol.Reply) { o.sendLine(encode(reply)) }
+
+func (o *outbox) sendLine(line []byte) {
 	o.mu.Lock()
 	defer o.mu.Unlock()
 	switch {

@@ -9,47 +9,81 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/natslock/natslock/internal/diagnosis"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
+	"github.com/natslock/natslock/sidecar/connect"
 )
 
 const (
 	probePrefix = "natslock/doctor/"
 	probeLease  = 30 * time.Second
 
-	askWithin = protocol.AnswerWithin + time.Second
-
 	pointAtNATS = "Give --server URL, or set NATSLOCK_NATS_URL, as the sidecar has it."
 )
 
-// Patient is what to examine.
-type Patient struct {
+// Target is what to examine.
+type Target struct {
 	Sidecar  *client.Client // nil if none was reached
 	OnSocket bool
-	Owner    string // of the trial lock
+	Report   *diagnosis.Report // from the sidecar on the socket; nil if it gave none
+	Owner    string            // of the trial lock
 
 	Conn           *nats.Conn // nil if no server was reached
-	Guessed        bool       // nobody said that Conn leads to the sidecar's server
+	Guessed        bool       // nobody said where the sidecar's server is, so Conn may lead to another
 	Bucket, Domain string
 	Monitors       []string // the servers' HTTP monitoring addresses
 }
 
-// Examine makes the checks that the patient allows. known has the findings of the attempts to reach it.
-func Examine(ctx context.Context, p Patient, known ...Finding) Report {
-	var store storeView
-	if p.Conn != nil {
-		store = inspect(ctx, p)
+// Examine makes the checks that the target allows. known has the findings of the attempts to reach it.
+func Examine(ctx context.Context, t Target, known ...Finding) Report {
+	var store diagnosis.Store
+	if t.Conn != nil {
+		store = diagnosis.InspectStore(ctx, t.Conn, t.Bucket, t.Domain, func() error { return connect.Explain(t.Conn.LastError()) })
 	}
-	lock, sharing := p.tryLock(ctx, store)
+	lock, sharing := t.tryLock(ctx, store.Domain)
 	known = append(known, lock)
+	if lock.Verdict == OK {
+		known = append(known, checkRecords(ctx, t.Sidecar))
+	}
+	var sidecars []diagnosis.Sidecar
+	if t.Report != nil {
+		sidecars = append(sidecars, t.Report.Sidecar)
+	}
 	switch {
-	case p.Conn == nil:
-	case p.Guessed && sharing.Verdict != OK:
-		known = append(known, NATS.Is(Unchecked, "the server at %s is not known to be the sidecar's", p.Conn.ConnectedAddr()).So(pointAtNATS))
-	default:
-		known = slices.Concat(known, []Finding{sharing}, store.findings(ctx, p))
+	case t.Conn != nil && (!t.Guessed || sharing.Verdict == OK):
+		if sharing.Verdict == Failed { // the socket's sidecar has other subjects than those to be checked
+			sidecars = slices.DeleteFunc(sidecars, func(s diagnosis.Sidecar) bool { return s.Conflict+s.Denied == "" })
+		}
+		sidecars = append(sidecars, diagnosis.FindSidecars(ctx, t.Conn, t.Bucket, store.Domain)...)
+		known = slices.Concat(known, []Finding{sharing, judgeSubjects(sidecars)}, judgeStore(ctx, store, t.Monitors))
+	case t.Report != nil:
+		known = slices.Concat(known, []Finding{judgeSubjects(sidecars)}, t.judgeReport(ctx))
+	case t.Conn != nil:
+		known = append(known, NATS.Is(Unchecked, "the server at %s is not known to be the sidecar's", t.Conn.ConnectedAddr()).So(pointAtNATS))
 	}
 	return reportOf(known)
+}
+
+// judgeReport checks the store by what the sidecar sees of it, where doctor has no way of its own to it.
+func (t Target) judgeReport(ctx context.Context) []Finding {
+	r := t.Report
+	if r.Disconnected != "" {
+		return []Finding{NATS.Is(Failed, "the sidecar is %s", r.Disconnected).So("Check its NATSLOCK_NATS_ settings, and that the NATS server runs.")}
+	}
+	sharing := Sharing.Is(Unchecked, "the sidecar uses the bucket %s on the server %s", r.Store.Bucket, r.Store.ServerName)
+	if r.Standalone {
+		sharing = Sharing.Is(Unchecked, "the sidecar keeps its locks in its own server, so no other host shares them unless it connects to that")
+	}
+	findings := append(judgeStore(ctx, r.Store, t.Monitors), sharing.So("If other hosts must share these locks, give --socket, and --server with the URL that they use."))
+	switch {
+	case !t.Guessed: // the failure to reach the server that was named stands
+		return findings
+	case r.Address == "":
+		return append(findings, NATS.Is(OK, "the sidecar runs its own server"))
+	default:
+		return append(findings, NATS.Is(OK, "the sidecar is connected to %s", r.Address))
+	}
 }
 
 // NoServer is the finding where nothing says which NATS server the sidecar uses.
@@ -58,23 +92,23 @@ func NoServer() Finding {
 }
 
 // tryLock takes a lock on a key that nobody else uses, has a rival refused, and unlocks it.
-func (p Patient) tryLock(ctx context.Context, store storeView) (lock, sharing Finding) {
+func (t Target) tryLock(ctx context.Context, domain string) (lock, sharing Finding) {
 	sharing = Sharing.Is(Unchecked, "it needs a lock through the socket, and the bucket")
-	if p.Sidecar == nil {
+	if t.Sidecar == nil {
 		return Lock.Is(Unchecked, "it needs a sidecar"), sharing
 	}
-	key, opts := probePrefix+rand.Text(), client.Options{Owner: p.Owner, Note: "natslock doctor", TTL: probeLease, NoWait: true}
+	key, opts := probePrefix+rand.Text(), client.Options{Owner: t.Owner, Note: "natslock doctor", TTL: probeLease, NoWait: true}
 	began := time.Now()
-	grant, err := p.Sidecar.Acquire(ctx, key, opts)
+	grant, err := t.Sidecar.Acquire(ctx, key, opts)
 	took := time.Since(began)
 	if err != nil {
 		return lockFailed("could not take a lock", err), sharing
 	}
-	if p.OnSocket && p.Conn != nil {
-		sharing = p.findOverNATS(ctx, grant, store)
+	if t.OnSocket && t.Conn != nil {
+		sharing = t.findOverNATS(ctx, grant, domain)
 	}
-	_, rival := p.Sidecar.Acquire(ctx, key, opts)
-	_, err = p.Sidecar.Unlock(ctx, grant.Ref())
+	_, rival := t.Sidecar.Acquire(ctx, key, opts)
+	_, err = t.Sidecar.Unlock(ctx, grant.Ref())
 	return judgeLock(took, rival, err), sharing
 }
 
@@ -100,21 +134,21 @@ func lockFailed(what string, err error) Finding {
 }
 
 // findOverNATS catches the sidecar that runs a server of its own by mistake, and so shares its locks with nobody.
-func (p Patient) findOverNATS(ctx context.Context, grant client.Grant, store storeView) Finding {
-	status, err := p.statusOverNATS(ctx, store.domain, grant.Key)
+func (t Target) findOverNATS(ctx context.Context, grant client.Grant, domain string) Finding {
+	status, err := t.statusOverNATS(ctx, domain, grant.Key)
 	switch {
 	case slices.ContainsFunc(status.Holders, func(h protocol.Holder) bool { return h.Token == grant.Token }):
 		return Sharing.Is(OK, "a lock taken on the socket shows over NATS")
 	case err == nil || errors.Is(err, nats.ErrNoResponders):
-		return Sharing.Is(Failed, "the socket's sidecar does not keep its locks in the bucket %s of this server", p.Bucket).
+		return Sharing.Is(Failed, "the socket's sidecar does not keep its locks in the bucket %s of this server", t.Bucket).
 			So("They exclude nobody who uses that bucket. Give it the same NATSLOCK_NATS_URL, NATSLOCK_BUCKET and NATSLOCK_DOMAIN.")
 	default:
 		return Sharing.Is(Unchecked, "%v", err).So("Log in as a NATS user who may ask for a lock's status.")
 	}
 }
 
-func (p Patient) statusOverNATS(ctx context.Context, domain, key string) (protocol.Status, error) {
-	c, err := client.OverNATS(p.Conn, p.Bucket, domain)
+func (t Target) statusOverNATS(ctx context.Context, domain, key string) (protocol.Status, error) {
+	c, err := client.OverNATS(t.Conn, t.Bucket, domain)
 	if err != nil {
 		return protocol.Status{}, err
 	}

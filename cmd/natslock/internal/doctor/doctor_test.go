@@ -9,6 +9,7 @@ import (
 	natsserver "github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go/jetstream"
 
+	"github.com/natslock/natslock/internal/diagnosis"
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/protocol"
@@ -24,9 +25,9 @@ func expect(t *testing.T, report Report, check Check, verdict Verdict, words str
 	t.Errorf("want %s to be %s, with %q and advice, in:\n%s", check, verdict, words, strings.Join(report.Lines(), "\n"))
 }
 
-func withBucket(t *testing.T, s *natstest.Server, replicas int) Patient {
+func withBucket(t *testing.T, s *natstest.Server, replicas int) Target {
 	t.Helper()
-	p := Patient{Conn: s.Connect(), Bucket: fmt.Sprint("of", replicas)}
+	p := Target{Conn: s.Connect(), Bucket: fmt.Sprint("of", replicas)}
 	locker, err := kvlock.Open(t.Context(), p.Conn, kvlock.Options{Bucket: p.Bucket, Replicas: replicas})
 	if err != nil {
 		t.Fatal(err)
@@ -51,7 +52,7 @@ func TestCluster(t *testing.T) {
 func TestFsyncIsReadFromTheMonitoringPort(t *testing.T) {
 	t.Parallel()
 	monitors := map[bool]string{}
-	var p Patient
+	var p Target
 	for always, verdict := range map[bool]Verdict{true: OK, false: Warning} {
 		s := natstest.Start(t, func(o *natsserver.Options) {
 			o.SyncAlways, o.HTTPHost, o.HTTPPort = always, "127.0.0.1", natsserver.RANDOM_PORT
@@ -61,7 +62,7 @@ func TestFsyncIsReadFromTheMonitoringPort(t *testing.T) {
 		expect(t, Examine(t.Context(), p), Fsync, verdict, s.NATS().Name())
 	}
 	p.Monitors = []string{monitors[true], monitors[false]}
-	if settings := readSyncSettings(t.Context(), p.Monitors, callRoll(t.Context(), p.Conn, "", 1)); len(settings.always) != 1 || settings.err == nil {
+	if settings := readSyncSettings(t.Context(), p.Monitors, diagnosis.InspectStore(t.Context(), p.Conn, p.Bucket, "", p.Conn.LastError).Servers); len(settings.always) != 1 || settings.err == nil {
 		t.Errorf("another server's port was believed: %+v", settings)
 	}
 }
@@ -73,39 +74,56 @@ func TestUnsafeBucket(t *testing.T) {
 	if _, err := js.CreateKeyValue(t.Context(), jetstream.KeyValueConfig{Bucket: protocol.DefaultBucket, History: 5}); err != nil {
 		t.Fatal(err)
 	}
-	expect(t, Examine(t.Context(), Patient{Conn: nc, Bucket: protocol.DefaultBucket}), Bucket, Failed, "can lose locks")
+	expect(t, Examine(t.Context(), Target{Conn: nc, Bucket: protocol.DefaultBucket}), Bucket, Failed, "can lose locks")
 }
 
 func TestServerWithoutJetStream(t *testing.T) {
 	t.Parallel()
 	nc := natstest.Start(t, func(o *natsserver.Options) { o.JetStream = false }).Connect()
-	expect(t, Examine(context.Background(), Patient{Conn: nc, Bucket: protocol.DefaultBucket}), JetStream, Failed, "")
+	expect(t, Examine(context.Background(), Target{Conn: nc, Bucket: protocol.DefaultBucket}), JetStream, Failed, "")
 }
 
 func TestClocksAreJudgedByWhatTheIntervalsProve(t *testing.T) {
-	ahead := func(name string, least, most protocol.Millis) server {
-		return server{Name: name, leastAhead: least.Duration(), mostAhead: most.Duration()}
+	ahead := func(name string, least, most protocol.Millis) diagnosis.Server {
+		return diagnosis.Server{Name: name, LeastAhead: least.Duration(), MostAhead: most.Duration()}
 	}
 	for _, c := range []struct {
-		servers []server
+		servers []diagnosis.Server
 		verdict Verdict
 		words   string
 	}{
-		{[]server{ahead("a", 5000, 5002), ahead("b", 5040, 5045)}, OK, "within 46ms"},
-		{[]server{ahead("a", 0, 2), ahead("b", 150, 160)}, Failed, "b is at least 148ms ahead of a"},
-		{[]server{ahead("a", 0, 2), ahead("b", 50, 160)}, Unchecked, "within 160ms"},
-		{[]server{ahead("a", 0, 2)}, Unchecked, "1 of 2"},
+		{[]diagnosis.Server{ahead("a", 5000, 5002), ahead("b", 5040, 5045)}, OK, "within 46ms"},
+		{[]diagnosis.Server{ahead("a", 0, 2), ahead("b", 150, 160)}, Failed, "b is at least 148ms ahead of a"},
+		{[]diagnosis.Server{ahead("a", 0, 2), ahead("b", 50, 160)}, Unchecked, "within 160ms"},
+		{[]diagnosis.Server{ahead("a", 0, 2)}, Unchecked, "1 of 2"},
 	} {
 		expect(t, Report{judgeClocks(c.servers, 2)}, Clocks, c.verdict, c.words)
 	}
 }
 
 func TestTheOldestServerDecidesTheVersion(t *testing.T) {
-	expect(t, Report{judgeVersions("a", "2.15.3", []server{{Name: "b", Version: "2.9.25"}})}, Version, Failed, "b runs nats-server 2.9.25")
+	expect(t, Report{judgeVersions("a", "2.15.3", []diagnosis.Server{{Name: "b", Version: "2.9.25"}})}, Version, Failed, "b runs nats-server 2.9.25")
 	expect(t, Report{judgeVersions("a", "2.100.0", nil)}, Version, OK, "2.100.0")
 }
 
 func TestReplicasThatAreBehind(t *testing.T) {
 	expect(t, Report{judgeReplicas(kvlock.BucketInfo{Replicas: 3, CurrentReplicas: 2, Leader: "a"}, 2)}, Replicas, Warning, "2 of 3")
 	expect(t, Report{judgeReplicas(kvlock.BucketInfo{Replicas: 3, CurrentReplicas: 1}, 1)}, Replicas, Failed, "no leader")
+}
+
+func TestSubjectsAreJudgedByTheSidecarsBucketIDs(t *testing.T) {
+	a, b := diagnosis.Sidecar{Name: "east", Bucket: "locks", BucketID: "A"}, diagnosis.Sidecar{Name: "west", Bucket: "locks", BucketID: "B"}
+	starting, old := diagnosis.Sidecar{Bucket: "locks"}, diagnosis.Sidecar{Name: "north", Version: "0.1.0", Outdated: true}
+	for _, c := range []struct {
+		sidecars []diagnosis.Sidecar
+		verdict  Verdict
+		words    string
+	}{
+		{[]diagnosis.Sidecar{starting, a, starting, a}, OK, "natslock.v1.locks.*"},
+		{[]diagnosis.Sidecar{a, old, b}, Failed, "A through east, and B through west"},
+		{[]diagnosis.Sidecar{a, old}, Unchecked, "north (0.1.0)"},
+		{nil, Unchecked, "no sidecar"},
+	} {
+		expect(t, Report{judgeSubjects(c.sidecars)}, Subjects, c.verdict, c.words)
+	}
 }

@@ -31,12 +31,14 @@ const (
 	JetStream Check = "jetstream"
 	Bucket    Check = "bucket"
 	Sharing   Check = "sharing"
+	Subjects  Check = "subjects"
+	Records   Check = "records"
 	Replicas  Check = "replicas"
 	Fsync     Check = "fsync"
 	Clocks    Check = "clocks"
 )
 
-var order = []Check{Socket, Lock, NATS, Version, JetStream, Bucket, Sharing, Replicas, Fsync, Clocks}
+var order = []Check{Socket, Lock, NATS, Version, JetStream, Bucket, Sharing, Subjects, Records, Replicas, Fsync, Clocks}
 
 // Finding is the outcome of one check.
 type Finding struct {

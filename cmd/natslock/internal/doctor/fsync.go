@@ -10,6 +10,8 @@ import (
 	"net/http"
 	"slices"
 	"strings"
+
+	"github.com/natslock/natslock/internal/diagnosis"
 )
 
 const maxVarzBytes = 1 << 20
@@ -21,7 +23,7 @@ type syncSettings struct {
 }
 
 // readSyncSettings prefers a monitoring port, which shows the setting itself, to the label that an embedded server carries.
-func readSyncSettings(ctx context.Context, monitors []string, servers []server) syncSettings {
+func readSyncSettings(ctx context.Context, monitors []string, servers []diagnosis.Server) syncSettings {
 	settings := syncSettings{always: map[string]bool{}}
 	for _, s := range servers {
 		if s.Metadata["sync_interval"] == "always" {
@@ -33,7 +35,7 @@ func readSyncSettings(ctx context.Context, monitors []string, servers []server) 
 		switch {
 		case err != nil:
 			settings.err = err
-		case len(servers) > 0 && !slices.ContainsFunc(servers, func(s server) bool { return s.Name == v.Name }):
+		case len(servers) > 0 && !slices.ContainsFunc(servers, func(s diagnosis.Server) bool { return s.Name == v.Name }):
 			settings.err = fmt.Errorf("--monitor leads to %s, which is not one of the bucket's servers", v.Name)
 		default:
 			settings.always[v.Name] = v.JetStream.Config.SyncAlways
@@ -52,7 +54,7 @@ type varz struct {
 }
 
 func readVarz(ctx context.Context, monitor string) (v varz, err error) {
-	ctx, cancel := context.WithTimeout(ctx, askWithin)
+	ctx, cancel := context.WithTimeout(ctx, diagnosis.AskWithin)
 	defer cancel()
 	if !strings.Contains(monitor, "://") {
 		monitor = "http://" + monitor

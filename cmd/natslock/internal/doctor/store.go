@@ -1,58 +1,38 @@
 package doctor
 
 import (
-	"cmp"
 	"context"
-	"errors"
 	"strings"
 	"time"
 
 	"golang.org/x/mod/semver"
 
+	"github.com/natslock/natslock/internal/diagnosis"
 	"github.com/natslock/natslock/kvlock"
-	"github.com/natslock/natslock/sidecar/connect"
 )
 
 // leastToSurviveALoss is the fewest replicas that keep a majority when one is lost.
 const leastToSurviveALoss = 3
 
-// storeView is what JetStream says of the bucket.
-type storeView struct {
-	info   kvlock.BucketInfo
-	domain string
-	err    error
-}
-
-func inspect(ctx context.Context, p Patient) storeView {
-	ctx, cancel := context.WithTimeout(ctx, askWithin)
-	defer cancel()
-	info, err := kvlock.Inspect(ctx, p.Conn, kvlock.Options{Bucket: p.Bucket, Domain: p.Domain})
-	if last := p.Conn.LastError(); err != nil && errors.Is(connect.Explain(last), connect.ErrRefused) {
-		err = connect.Explain(last)
-	}
-	return storeView{info, cmp.Or(info.Domain, p.Domain), err}
-}
-
-func (s storeView) findings(ctx context.Context, p Patient) []Finding {
-	servers := callRoll(ctx, p.Conn, s.domain, s.info.Replicas)
-	findings := []Finding{judgeVersions(p.Conn.ConnectedServerName(), p.Conn.ConnectedServerVersion(), servers)}
-	switch {
-	case errors.Is(s.err, connect.ErrRefused):
-		return append(findings, JetStream.Is(Unchecked, "%v", s.err).So("Log in as the sidecar's NATS user."))
-	case errors.Is(s.err, kvlock.ErrNoBucket):
-		return append(findings, JetStream.Is(OK, "it answers"), Bucket.Is(Failed, "there is no bucket %s", p.Bucket).
+func judgeStore(ctx context.Context, s diagnosis.Store, monitors []string) []Finding {
+	findings := []Finding{judgeVersions(s.ServerName, s.ServerVersion, s.Servers)}
+	switch s.Failure {
+	case diagnosis.Refused:
+		return append(findings, JetStream.Is(Unchecked, "%s", s.Error).So("Log in as the sidecar's NATS user."))
+	case diagnosis.NoBucket:
+		return append(findings, JetStream.Is(OK, "it answers"), Bucket.Is(Failed, "there is no bucket %s", s.Bucket).
 			So("A sidecar creates it when it starts. Start one, or check --bucket and --domain."))
-	case s.err != nil:
-		return append(findings, JetStream.Is(Failed, "%v", s.err).
+	case diagnosis.Unavailable:
+		return append(findings, JetStream.Is(Failed, "%s", s.Error).
 			So("Turn JetStream on for the server and this account, check --domain, and see that most of a cluster's servers run."))
 	}
 	return append(findings,
-		JetStream.Is(OK, "it answers in %v", s.info.RoundTrip.Round(100*time.Microsecond)),
-		judgeBucket(p.Bucket, s.info), judgeReplicas(s.info, len(servers)),
-		judgeFsync(readSyncSettings(ctx, p.Monitors, servers), s.info.Replicas), judgeClocks(servers, s.info.Replicas))
+		JetStream.Is(OK, "it answers in %v", s.Info.RoundTrip.Round(100*time.Microsecond)),
+		judgeBucket(s.Bucket, s.Info), judgeReplicas(s.Info, len(s.Servers)),
+		judgeFsync(readSyncSettings(ctx, monitors, s.Servers), s.Info.Replicas), judgeClocks(s.Servers, s.Info.Replicas))
 }
 
-func judgeVersions(name, version string, servers []server) Finding {
+func judgeVersions(name, version string, servers []diagnosis.Server) Finding {
 	for _, s := range servers {
 		if isOlder(s.Version, version) {
 			name, version = s.Name, s.Version
