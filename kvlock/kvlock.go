@@ -121,6 +121,7 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	l.direct = l.NewSession(SessionOptions{PID: os.Getpid(), Connectionless: true})
 	l.background.Go(l.health.Run)
 	l.background.Go(func() { l.watches.Run(l.life) })
+	l.background.Go(func() { bucket.ServeCopies(l.life) })
 	return l, nil
 }
 

@@ -3,6 +3,7 @@ package kvlock_test
 import (
 	"bytes"
 	"fmt"
+	"strings"
 	"testing"
 	"time"
 
@@ -12,6 +13,9 @@ import (
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/kvlock/natstest"
 )
+
+// quiet keeps a denied publish out of the test's output.
+var quiet = nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
 
 // One test binary has one version of the server, so a relay stands in for the domain of an older one.
 // The deploytest package has the same case with a real old server.
@@ -35,7 +39,6 @@ func TestABucketThatStartsFromThisHostsClockIsAnnounced(t *testing.T) {
 		denied := &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"$SYS.>"}}}
 		o.Users = []*server.User{{Username: "narrow", Password: "x", Permissions: denied}, {Username: "wide", Password: "x"}}
 	})
-	quiet := nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {})
 	narrow := open(t, s.Connect(nats.UserInfo("narrow", "x"), quiet), kvlock.Options{})
 	equal(t, "warned, with the cure", narrow.logged("this host's clock") && narrow.logged("$SYS.REQ.USER.INFO"), true)
 	wide := open(t, s.Connect(nats.UserInfo("wide", "x")), kvlock.Options{Bucket: "other"})
@@ -52,4 +55,14 @@ func TestABucketThatStartsFromAnotherServersWrongClockIsAnnounced(t *testing.T) 
 		_ = m.Respond(fmt.Appendf(nil, `{"server":{"time":%q}}`, time.Now().Add(time.Hour).Format(time.RFC3339Nano)))
 	}))
 	equal(t, "warned", open(t, s.Connect(), kvlock.Options{}).logged("ahead_by=1h0m0s"), true)
+}
+
+func TestALockerThatMayNotReadIsNotReady(t *testing.T) {
+	t.Parallel()
+	s := natstest.Start(t, func(o *server.Options) {
+		denied := &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"$JS.API.STREAM.MSG.GET.>"}}}
+		o.Users = []*server.User{{Username: "narrow", Password: "x", Permissions: denied}}
+	})
+	err := open(t, s.Connect(nats.UserInfo("narrow", "x"), quiet), kvlock.Options{}).Ping(t.Context())
+	equal(t, "not ready, with the cause", err != nil && strings.Contains(err.Error(), "no read"), true)
 }

@@ -12,10 +12,10 @@ import (
 	"github.com/natslock/natslock/kvlock/internal/loop"
 )
 
-// probeSharedFor lets callers share one write, so that a health check cannot load the store.
+// probeSharedFor lets callers share one probe, so that a health check cannot load the store.
 const probeSharedFor = time.Second
 
-// probe is one write that shows whether the store works. err is set once done is closed.
+// probe is one write and one read, which show whether the store works. err is set once done is closed.
 type probe struct {
 	sent clock.Instant
 	done chan struct{}
@@ -47,7 +47,7 @@ func (m *Monitor) Ping(ctx context.Context) error {
 	case <-p.done:
 		return p.err
 	case <-ctx.Done():
-		return fmt.Errorf("the store takes no write: %w", ctx.Err())
+		return fmt.Errorf("the store has not answered a write and a read in time: %w", ctx.Err())
 	}
 }
 
@@ -59,10 +59,21 @@ func (m *Monitor) sharedProbe() *probe {
 		m.probe = p
 		go func() {
 			defer close(p.done)
-			ctx, cancel := context.WithTimeout(m.life, driver.IOTimeout)
-			defer cancel()
-			p.err = m.config.Loop.Probe(ctx)
+			p.err = m.writeAndRead()
 		}()
 	}
 	return m.probe
+}
+
+// writeAndRead tries both, since a server can take writes and refuse reads, and an unlock needs both.
+func (m *Monitor) writeAndRead() error {
+	ctx, cancel := context.WithTimeout(m.life, driver.IOTimeout)
+	defer cancel()
+	if err := m.config.Loop.Probe(ctx); err != nil {
+		return err
+	}
+	if err := m.config.Store.CheckReads(ctx); err != nil {
+		return fmt.Errorf("the store takes writes, but serves no read: %w", err)
+	}
+	return nil
 }

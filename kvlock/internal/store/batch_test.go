@@ -15,18 +15,24 @@ import (
 
 const writers = 64
 
-func openBehindLink(t *testing.T) (*Store, *natstest.Link) {
+// openStore opens the bucket "b", and creates it if need be.
+func openStore(t *testing.T, nc *nats.Conn) *Store {
 	t.Helper()
-	t.Parallel()
-	link := natstest.StartLink(t, natstest.Start(t).Addr())
-	s, _ := New(natstest.Connect(t, link.URL()), "b", "")
+	s, _ := New(nc, "b", "")
 	if err := s.Create(t.Context(), 0); err != nil {
 		t.Fatal(err)
 	}
 	if _, err := s.Refresh(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	return s, link
+	return s
+}
+
+func openBehindLink(t *testing.T) (*Store, *natstest.Link) {
+	t.Helper()
+	t.Parallel()
+	link := natstest.StartLink(t, natstest.Start(t).Addr())
+	return openStore(t, natstest.Connect(t, link.URL())), link
 }
 
 // pileUp starts a write on each key, and returns once most of them have formed a batch that the cut link holds back.

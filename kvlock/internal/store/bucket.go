@@ -49,6 +49,10 @@ func (s *Store) Refresh(ctx context.Context) (Info, error) {
 	if err := s.check(&found.info); err != nil {
 		return Info{}, s.shut(err)
 	}
+	before := s.state.Load()
+	if found.copies = before.copies; found.info.ID != before.info.ID {
+		found.copies = newCopies()
+	}
 	s.state.Store(&found)
 	return found.info, nil
 }
@@ -65,7 +69,9 @@ func (s *Store) check(info *Info) error {
 }
 
 func (s *Store) shut(why error) error {
-	s.state.Store(&state{err: why})
+	closed := *s.state.Load()
+	closed.err = why
+	s.state.Store(&closed)
 	return why
 }
 

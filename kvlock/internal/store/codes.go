@@ -9,6 +9,7 @@ import (
 
 // The codes of JetStream's errors.
 const (
+	codeNoLeader        = 10008 // of the meta group, or of the stream
 	codeSubjectsOverlap = 10065
 	codeWrongRevision   = 10071
 	codeNotClustered    = 10074

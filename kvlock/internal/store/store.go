@@ -3,15 +3,12 @@
 package store
 
 import (
-	"context"
 	"errors"
 	"log/slog"
 	"sync/atomic"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
-
-	"github.com/natslock/natslock/kvlock/internal/keyname"
 )
 
 // A write that returns an error other than these may have landed, or may yet. So may one that a deposed leader refuses.
@@ -43,20 +40,24 @@ type Store struct {
 
 	state   atomic.Pointer[state]
 	batcher batcher
+
+	readingCopies atomic.Bool            // the last read came from a copy
+	unreadable    atomic.Pointer[string] // the last key that had no copy
 }
 
 // state is what the last look at the bucket found.
 type state struct {
 	stream  jetstream.Stream
 	info    Info
-	batches bool  // writes may go in atomic batches
-	err     error // why the bucket must not be used
+	batches bool    // writes may go in atomic batches
+	copies  *copies // of this bucket, and not of an earlier one of its name
+	err     error   // why the bucket must not be used
 }
 
 // New returns the store of a bucket, in a JetStream domain or in the server's own for "". It sends nothing.
 func New(nc *nats.Conn, bucket, domain string) (s *Store, err error) {
 	s = &Store{Log: slog.New(slog.DiscardHandler), nc: nc, bucket: bucket, keyPrefix: "$KV." + bucket + "."}
-	s.state.Store(&state{err: errNotOpen})
+	s.state.Store(&state{copies: newCopies(), err: errNotOpen})
 	s.batcher.store = s
 	if domain == "" {
 		s.writePrefix = s.keyPrefix
@@ -79,20 +80,4 @@ func (s *Store) usable() (*state, error) {
 		return nil, notSent{current.err}
 	}
 	return current, nil
-}
-
-// Read returns a key's value and revision, or revision 0 if there is none. It may be stale during a failover.
-func (s *Store) Read(ctx context.Context, key string) (value []byte, revision uint64, err error) {
-	current, err := s.usable()
-	if err != nil {
-		return nil, 0, err
-	}
-	stored, err := current.stream.GetLastMsgForSubject(ctx, s.keyPrefix+keyname.Escape(key))
-	switch {
-	case errors.Is(err, jetstream.ErrMsgNotFound):
-		return nil, 0, nil
-	case err != nil:
-		return nil, 0, err
-	}
-	return stored.Data, stored.Sequence, nil
 }

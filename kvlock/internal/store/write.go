@@ -35,12 +35,18 @@ type ack struct {
 	Error *jetstream.APIError `json:"error"`
 }
 
-// Write stores a value if the key still has the expected revision, and returns the new one.
+// Write stores a value if the key still has the expected revision, and returns the new one. The caller must not change the value afterwards.
 func (s *Store) Write(ctx context.Context, w Write) (revision uint64, err error) {
-	if w.Contested || !s.state.Load().batches {
-		return s.publish(ctx, s.checked(w))
+	current := s.state.Load()
+	if w.Contested || !current.batches {
+		revision, err = s.publish(ctx, s.checked(w))
+	} else {
+		revision, err = s.batcher.write(ctx, w)
 	}
-	return s.batcher.write(ctx, w)
+	if err == nil && current.info.Cluster != "" {
+		current.copies.keep(w, revision)
+	}
+	return revision, err
 }
 
 // Probe makes a write that belongs to no key. Only an acknowledged write shows that the store works.
@@ -60,6 +66,15 @@ func (s *Store) message(name string, value []byte, ttl time.Duration) *nats.Msg 
 }
 
 func (s *Store) publish(ctx context.Context, msg *nats.Msg) (revision uint64, err error) {
+	revision, err = s.request(ctx, msg)
+	if hasCode(err, codeWrongRevision, codeWriteInFlight) {
+		return 0, ErrRefused
+	}
+	return revision, err
+}
+
+// request sends a write, and returns the server's refusal as it is.
+func (s *Store) request(ctx context.Context, msg *nats.Msg) (revision uint64, err error) {
 	current, err := s.usable()
 	if err != nil {
 		return 0, err
@@ -79,8 +94,6 @@ func (s *Store) readAck(data []byte, domain string) (revision uint64, err error)
 	switch err := json.Unmarshal(data, &a); {
 	case err != nil:
 		return 0, fmt.Errorf("the answer to a write is not JetStream's: %w", err)
-	case a.Error != nil && (a.Error.ErrorCode == codeWrongRevision || a.Error.ErrorCode == codeWriteInFlight):
-		return 0, ErrRefused
 	case a.Error != nil:
 		return 0, a.Error
 	case a.Stream != s.streamName() || a.Domain != domain || a.Sequence == 0:

@@ -1,0 +1,65 @@
+package store
+
+import (
+	"errors"
+	"fmt"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/natslock/natslock/kvlock/natstest"
+)
+
+func TestCopiesAreBoundedAndExpire(t *testing.T) {
+	c, value := newCopies(), make([]byte, 1<<20)
+	for i := range 100 {
+		c.keep(Write{Key: fmt.Sprint(i / 2), Value: value, TTL: time.Minute}, uint64(i+1))
+	}
+	if _, found := c.get("49", 100); !found || len(c.byKey) != maxCopyBytes/len(value)-1 {
+		t.Errorf("%d copies are kept; the newest: %v", len(c.byKey), found)
+	}
+	if _, found := c.get("49", 99); found {
+		t.Error("a copy was given for another revision")
+	}
+	c.keep(Write{Key: "long", TTL: time.Hour}, 101)
+	c.dropExpired(time.Now().Add(2 * time.Minute))
+	if len(c.byKey) != 1 || c.bytes != copyOverhead+len("long") {
+		t.Errorf("%d copies of %d bytes are left, want only the one that has not expired", len(c.byKey), c.bytes)
+	}
+}
+
+// A replicated bucket checks revisions in other code of the server than a single replica does.
+func TestAReadFromCopiesOnAReplicatedBucket(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.StartCluster(t)
+	writer, reader := openStore(t, cluster.Servers[0].Connect()), openStore(t, cluster.Servers[1].Connect())
+	go writer.ServeCopies(t.Context())
+	written, err := writer.Write(t.Context(), Write{Key: "é k", Value: []byte("value"), TTL: time.Minute})
+	if err != nil {
+		t.Fatal(err)
+	}
+	natstest.WaitFor(t, "the writer's copy", func() bool {
+		value, revision, _ := reader.readCopy(t.Context(), "é k")
+		return string(value) == "value" && revision == written
+	})
+	if value, revision, err := reader.readCopy(t.Context(), "unused"); value != nil || revision != 0 || err != nil {
+		t.Errorf("an unused key has %q at %d, and %v", value, revision, err)
+	}
+
+	// A request whose reply subject is a key must not make the writer store its copy there.
+	misdirected := &nats.Msg{
+		Subject: writer.state.Load().info.HintPrefix + copyRequestSubject, Reply: "$KV.b.other",
+		Header: nats.Header{jetstream.SequenceHeader: {fmt.Sprint(written)}}, Data: []byte("é k"),
+	}
+	if err := reader.nc.PublishMsg(misdirected); err != nil {
+		t.Fatal(err)
+	}
+	if _, found := reader.findCopy(t.Context(), "é k", written); !found { // it is answered after the other
+		t.Fatal("no copy came")
+	}
+	if _, err := writer.Write(t.Context(), Write{Key: "other", TTL: time.Minute}); errors.Is(err, ErrRefused) {
+		t.Error("the copy was stored under the reply subject")
+	}
+}
