@@ -42,3 +42,6 @@ require (
 	golang.org/x/tools v0.52.0 // indirect
 	google.golang.org/protobuf v1.36.12 // indirect
 )
+
+// One of ESLint's dependencies ships Go code.
+ignore ./docs/examples/node/node_modules
