@@ -66,11 +66,10 @@ func smallDisk(t *testing.T, size int) string {
 
 func TestFullDiskLosesNoLockAndMendsOnceThereIsRoom(t *testing.T) {
 	t.Parallel()
-	const size = 16 << 20
-	disk := smallDisk(t, size)
+	disk := smallDisk(t, smallDiskBytes)
 	b := oneBox(t, settings{"NATSLOCK_DATA_DIR": disk + "/data"}).start()
 	grants := []kit.Reply{b.ask(kit.Lock("before", "l")).Is("success")}
-	kit.Fails(t, os.WriteFile(disk+"/ballast", make([]byte, size), 0o600), syscall.ENOSPC.Error())
+	fill(t, disk)
 	for { // until the last block of the store's file is full too
 		reply := b.ask(kit.Lock(fmt.Sprint(len(grants)), "l"))
 		if reply.Kind() == "unavailable" {

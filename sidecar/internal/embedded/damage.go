@@ -18,7 +18,7 @@ const replicaCure = "while the cluster's other servers run, empty this data dire
 
 // isReplica reports whether the bucket's writes go through a cluster's log. The server syncs that log and not
 // the blocks, so after a crash the blocks may rightly lack writes. Only a clean stop says what they must hold.
-func (s *Server) isReplica() bool { return s.Clustered() || holds(s.DataDir(), clusterFiles) }
+func (s *Server) isReplica() bool { return s.Clustered() || hasFiles(s.DataDir(), clusterFiles) }
 
 // inspect returns what is in a bucket's files, or an error that wraps ErrDamaged.
 func (s *Server) inspect(b disk.Bucket) (disk.Inspection, error) {
@@ -54,6 +54,9 @@ func (s *Server) CheckFiles() error {
 // prepareFiles refuses damaged files, and returns the accounts in which the server must find the bucket.
 func (s *Server) prepareFiles() (accounts []string, err error) {
 	for _, b := range s.store.Buckets() {
+		if err := b.DropExpiryIndex(); err != nil {
+			return nil, err
+		}
 		found, err := s.inspect(b)
 		switch {
 		case errors.Is(err, disk.ErrOpaque):
@@ -69,9 +72,6 @@ func (s *Server) prepareFiles() (accounts []string, err error) {
 				return nil, err
 			}
 			continue
-		}
-		if err := b.DropExpiryIndex(); err != nil {
-			return nil, err
 		}
 		s.reportMarkError(b.Mark(found.Intact)) // a full disk must not stop the start
 		if !found.LastWrite.IsZero() {

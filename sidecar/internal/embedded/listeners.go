@@ -11,19 +11,19 @@ import (
 	"github.com/nats-io/nats-server/v2/server"
 )
 
-// listener is one port of the server. Whoever gets through any but a read-only one can change every lock.
+// listener is one port of the server. Whoever can use a port that is not read-only can change every lock.
 type listener struct {
-	name     string
-	host     string
-	port     int // 0 if it is closed
-	guarded  bool
-	readOnly bool
-	remedy   string
+	name          string
+	host          string
+	port          int // 0 if it is closed
+	authenticates bool
+	readOnly      bool
+	remedy        string
 }
 
 func checkListeners(o *server.Options) error {
 	for _, l := range listeners(o) {
-		if l.port != 0 && !l.guarded && !isLoopback(l.host) {
+		if l.port != 0 && !l.authenticates && !isLoopback(l.host) {
 			address := net.JoinHostPort(l.host, strconv.Itoa(max(l.port, 0)))
 			return fmt.Errorf("the embedded server's %s port would listen on %s, beyond loopback, without authentication; %s",
 				l.name, address, l.remedy)
@@ -32,7 +32,7 @@ func checkListeners(o *server.Options) error {
 	return nil
 }
 
-// checkPeerLogins refuses half a login, even on loopback: it is a variable that was left empty.
+// checkPeerLogins refuses a user without a password, even on loopback, since that means that a variable was left empty.
 func checkPeerLogins(o *server.Options) error {
 	for _, block := range []struct{ name, user, password string }{
 		{"cluster", o.Cluster.Username, o.Cluster.Password},
@@ -56,8 +56,8 @@ func listeners(o *server.Options) []listener {
 	const (
 		forClients = "set NATSLOCK_NATS_TOKEN, or NATSLOCK_NATS_USER and NATSLOCK_NATS_PASSWORD, or give every user " +
 			"in NATSLOCK_EMBEDDED_CONFIG a secret and have no no_auth_user"
-		forPeers   = "give its block in NATSLOCK_EMBEDDED_CONFIG a user and password, or TLS with verify and a ca_file"
-		forLookers = "it has none, so keep it on " + loopback
+		forPeers    = "give its block in NATSLOCK_EMBEDDED_CONFIG a user and password, or TLS with verify and a ca_file"
+		forReadOnly = "it has none, so keep it on " + loopback
 	)
 	clientPort := o.Port
 	if o.DontListen {
@@ -65,34 +65,34 @@ func listeners(o *server.Options) []listener {
 	}
 	ws, mqtt := &o.Websocket, &o.MQTT
 	return []listener{
-		{"client", o.Host, clientPort, usersGuarded(o) || verifies(o.TLSConfig) && !o.AllowNonTLS, false, forClients},
-		{"cluster", o.Cluster.Host, o.Cluster.Port, hasLogin(o.Cluster.Username, o.Cluster.Password) || verifies(o.Cluster.TLSConfig), false, forPeers},
-		{"gateway", o.Gateway.Host, o.Gateway.Port, hasLogin(o.Gateway.Username, o.Gateway.Password) || verifies(o.Gateway.TLSConfig), false, forPeers},
-		{"leaf node", o.LeafNode.Host, o.LeafNode.Port, leavesGuarded(o) || verifies(o.LeafNode.TLSConfig), false, forPeers},
-		{"WebSocket", ws.Host, ws.Port, overrideGuarded(o, ws.NoAuthUser, ws.Username, ws.Password, ws.Token) || verifies(ws.TLSConfig), false, forPeers},
-		{"MQTT", mqtt.Host, mqtt.Port, overrideGuarded(o, mqtt.NoAuthUser, mqtt.Username, mqtt.Password, mqtt.Token) || verifies(mqtt.TLSConfig), false, forPeers},
-		{"monitoring", o.HTTPHost, o.HTTPPort | o.HTTPSPort, false, true, forLookers},
-		{"profiling", o.Host, o.ProfPort, false, true, forLookers},
+		{"client", o.Host, clientPort, usersAuthenticate(o) || verifiesClients(o.TLSConfig) && !o.AllowNonTLS, false, forClients},
+		{"cluster", o.Cluster.Host, o.Cluster.Port, hasLogin(o.Cluster.Username, o.Cluster.Password) || verifiesClients(o.Cluster.TLSConfig), false, forPeers},
+		{"gateway", o.Gateway.Host, o.Gateway.Port, hasLogin(o.Gateway.Username, o.Gateway.Password) || verifiesClients(o.Gateway.TLSConfig), false, forPeers},
+		{"leaf node", o.LeafNode.Host, o.LeafNode.Port, leavesAuthenticate(o) || verifiesClients(o.LeafNode.TLSConfig), false, forPeers},
+		{"WebSocket", ws.Host, ws.Port, overrideAuthenticates(o, ws.NoAuthUser, ws.Username, ws.Password, ws.Token) || verifiesClients(ws.TLSConfig), false, forPeers},
+		{"MQTT", mqtt.Host, mqtt.Port, overrideAuthenticates(o, mqtt.NoAuthUser, mqtt.Username, mqtt.Password, mqtt.Token) || verifiesClients(mqtt.TLSConfig), false, forPeers},
+		{"monitoring", o.HTTPHost, o.HTTPPort | o.HTTPSPort, false, true, forReadOnly},
+		{"profiling", o.Host, o.ProfPort, false, true, forReadOnly},
 	}
 }
 
 func hasLogin(user, password string) bool { return user != "" && password != "" }
 
-// verifies wants authorities of the file's own: with the system's, any public certificate would get in.
-func verifies(config *tls.Config) bool {
+// verifiesClients demands a ca_file. With the system's authorities, any public certificate would get in.
+func verifiesClients(config *tls.Config) bool {
 	return config != nil && config.ClientAuth == tls.RequireAndVerifyClientCert && config.ClientCAs != nil
 }
 
 func lacksPassword(user *server.User) bool { return user.Password == "" }
 
-func usersGuarded(o *server.Options) bool {
+func usersAuthenticate(o *server.Options) bool {
 	if o.NoAuthUser != "" || slices.ContainsFunc(o.Users, lacksPassword) || o.Username != "" && o.Password == "" {
 		return false
 	}
 	return namesUsers(o)
 }
 
-func leavesGuarded(o *server.Options) bool {
+func leavesAuthenticate(o *server.Options) bool {
 	switch leaf := &o.LeafNode; {
 	case leaf.Username != "":
 		return leaf.Password != ""
@@ -101,16 +101,16 @@ func leavesGuarded(o *server.Options) bool {
 	case len(leaf.Users) > 0:
 		return !slices.ContainsFunc(leaf.Users, lacksPassword)
 	}
-	return usersGuarded(o)
+	return usersAuthenticate(o)
 }
 
-// overrideGuarded is for a port whose block may replace the server's own authentication.
-func overrideGuarded(o *server.Options, noAuthUser, user, password, token string) bool {
+// overrideAuthenticates is for a port whose block may replace the server's own authentication.
+func overrideAuthenticates(o *server.Options, noAuthUser, user, password, token string) bool {
 	switch {
 	case noAuthUser != "" || slices.ContainsFunc(o.Users, lacksPassword):
 		return false
 	case user+token != "":
 		return token != "" || password != ""
 	}
-	return usersGuarded(o)
+	return usersAuthenticate(o)
 }

@@ -35,10 +35,10 @@ func (o Options) forServer() (*server.Options, error) {
 	options.NoSigs, options.DisableJetStreamBanner = true, true
 	labelFsync(options)
 	shareRouteLogin(options)
-	return options, errors.Join(checkPeerLogins(options), o.demandLogin(options), o.setStoreDir(options), o.setListen(options))
+	return options, errors.Join(checkPeerLogins(options), o.requireLogin(options), o.setStoreDir(options), o.setListen(options))
 }
 
-// labelFsync tells `natslock doctor`, since a server shows its clients its metadata but not its settings.
+// labelFsync puts the fsync setting where `natslock doctor` can see it: clients see a server's metadata, but not its settings.
 func labelFsync(o *server.Options) {
 	if o.Metadata == nil {
 		o.Metadata = map[string]string{}
@@ -48,8 +48,8 @@ func labelFsync(o *server.Options) {
 
 func badFile(path string, err error) error {
 	problem := redact(strings.TrimSpace(err.Error()))
-	if place, _, found := strings.Cut(problem, "interface conversion"); found { // the parser's own panic
-		problem = place + "a value has the wrong type; a name or password that looks like a number must start with a letter"
+	if position, _, found := strings.Cut(problem, "interface conversion"); found { // the parser's own panic
+		problem = position + "a value has the wrong type; a name or password that looks like a number must start with a letter"
 	}
 	return fmt.Errorf("cannot use NATSLOCK_EMBEDDED_CONFIG=%s: %s", path, problem)
 }
@@ -83,7 +83,7 @@ func (o Options) setListen(options *server.Options) error {
 	return nil
 }
 
-func (o Options) demandLogin(options *server.Options) error {
+func (o Options) requireLogin(options *server.Options) error {
 	switch login := o.Login; {
 	case namesUsers(options):
 	case login.Password != "":

@@ -67,6 +67,9 @@ func New(settings Options) (*Server, error) {
 	}
 	s.log.limitFollowsDisk = s.options.JetStreamMaxStore <= 0
 	s.store = disk.Store{DataDir: s.DataDir(), Bucket: settings.Bucket, RunDir: settings.RunDir}
+	if s.isReplica() {
+		s.store.RunDir = "" // the cluster brings an older copy of a whole data directory up to date
+	}
 	return s, nil
 }
 
@@ -213,7 +216,7 @@ func (s *Server) Linked() bool {
 // TrustsEveryone reports whether any of the server's ports takes connections without authentication.
 func (s *Server) TrustsEveryone() bool {
 	for _, l := range listeners(s.options) {
-		if l.port != 0 && !l.guarded && !l.readOnly {
+		if l.port != 0 && !l.authenticates && !l.readOnly {
 			return true
 		}
 	}

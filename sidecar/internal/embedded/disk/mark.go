@@ -106,17 +106,14 @@ func (b Bucket) setAndSyncMark(m mark) error {
 // If they were damaged while it ran, the mark stays, so that the next start notices.
 func (b Bucket) MarkStopped() error {
 	found, err := b.Inspect()
-	if err != nil || len(found.Damage) > 0 {
+	if err != nil || len(found.Damage) > 0 && b.Marked() {
 		return err
 	}
 	return b.setAndSyncMark(mark{found.Intact, found.olderBytes})
 }
 
-// Unmark removes the marks.
+// Unmark removes the mark in the data directory.
 func (b Bucket) Unmark() error {
-	if b.RunDir != "" {
-		_ = os.Remove(b.secondMarkPath()) // it need not exist, and is never synced
-	}
 	if err := os.Remove(b.markPath()); err != nil {
 		return ignoreMissing(err)
 	}
