@@ -116,8 +116,8 @@ func (r *lockRequest) adviceOn(reply protocol.Reply) string {
 	return r.suggest("Wait longer with --wait, or see who is in line", "status", display.Word(reply.Key))
 }
 
-// tellOfPrevious warns a person that the last holder did not finish.
-func tellOfPrevious(grant client.Grant) {
+// warnOfPrevious warns a person that the last holder did not finish.
+func warnOfPrevious(grant client.Grant) {
 	if previous := grant.Previous; previous != nil && previous.Ended != protocol.EndedReleased {
 		tell("the last lock on %s, of %s, ended as %s: that work may be half done",
 			grant.Key, cmp.Or(previous.Owner, "an unnamed owner"), previous.Ended)

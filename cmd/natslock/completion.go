@@ -15,8 +15,8 @@ import (
 
 // Bounds on what a press of Tab may cost.
 const (
-	completeWithin = 2 * time.Second
-	maxCompletions = 200
+	completionTimeout = 2 * time.Second
+	maxCompletions    = 200
 )
 
 func newCompletionCommand() *cobra.Command {
@@ -50,7 +50,7 @@ func newCompletionCommand() *cobra.Command {
 // completeKey offers the keys that are in use. Other people name them, and a shell may expand what it is offered,
 // so only plain words are.
 func (t *target) completeKey(cmd *cobra.Command, _ []string, typed string) (keys []string, _ cobra.ShellCompDirective) {
-	ctx, cancel := context.WithTimeout(cmd.Context(), completeWithin)
+	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	t.json = false
 	_ = t.use(ctx, func(c *client.Client) error {

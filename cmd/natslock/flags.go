@@ -22,13 +22,13 @@ func (f nonEmpty) Set(text string) error {
 func (f nonEmpty) String() string { return *f.value }
 func (nonEmpty) Type() string     { return "text" }
 
-// whole is a decimal flag with a range. It also refuses a 0 that the protocol would take as absent.
-type whole[T int | uint64] struct {
+// wholeNumber is a decimal flag with a range. It also refuses a 0 that the protocol would take as absent.
+type wholeNumber[T int | uint64] struct {
 	value       *T
 	least, most T
 }
 
-func (f whole[T]) Set(text string) error {
+func (f wholeNumber[T]) Set(text string) error {
 	n, err := strconv.ParseUint(strings.TrimSpace(text), 10, 64)
 	if err != nil || n < uint64(f.least) || n > uint64(f.most) {
 		return fmt.Errorf("give a whole number from %d to %d", f.least, f.most)
@@ -37,5 +37,5 @@ func (f whole[T]) Set(text string) error {
 	return nil
 }
 
-func (f whole[T]) String() string { return fmt.Sprint(*f.value) }
-func (whole[T]) Type() string     { return "number" }
+func (f wholeNumber[T]) String() string { return fmt.Sprint(*f.value) }
+func (wholeNumber[T]) Type() string     { return "number" }

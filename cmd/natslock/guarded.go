@@ -20,8 +20,8 @@ import (
 )
 
 const (
-	pollForForce  = 500 * time.Millisecond // how often to check for a forced unlock over NATS, which has no events
-	abandonWithin = time.Second
+	forcePollInterval = 500 * time.Millisecond // how often to check for a forced unlock over NATS, which has no events
+	abandonTimeout    = time.Second
 
 	checkTheWork = "Its work may be half done: check it before running it again."
 )
@@ -75,7 +75,7 @@ func (r *guardedRun) take() error {
 	for _, grant := range r.lock.Grants() {
 		r.printReply(grant.Message, nil)
 		if !r.quiet {
-			tellOfPrevious(grant)
+			warnOfPrevious(grant)
 		}
 	}
 	return r.lock.Err() // the lock may have ended while a write to the terminal blocked
@@ -133,7 +133,7 @@ func (r *guardedRun) abandon(lost error) {
 	if r.server != "" || errors.Is(lost, client.ErrExpired) {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), abandonWithin)
+	ctx, cancel := context.WithTimeout(context.Background(), abandonTimeout)
 	defer cancel()
 	for _, grant := range r.lock.Grants() {
 		_, _ = r.client.Call(ctx, protocol.Request{

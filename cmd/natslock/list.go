@@ -34,7 +34,7 @@ With --json it prints one reply a line, for each page that it asks for.`,
 	var query listQuery
 	addPrefix(cmd, &query.Prefix)
 	cmd.Flags().Var(nonEmpty{&query.Owner}, "owner", "only locks that this owner holds")
-	cmd.Flags().Var(whole[int]{&query.limit, 1, math.MaxInt32}, "limit", "show at most this many keys (default all)")
+	cmd.Flags().Var(wholeNumber[int]{&query.limit, 1, math.MaxInt32}, "limit", "show at most this many keys (default all)")
 	cmd.Flags().StringVar(&query.After, "after", "", "only keys that sort after this `key`")
 	t := addTargetAndJSONFlags(cmd)
 	query.onPage = t.printReply

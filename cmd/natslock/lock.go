@@ -90,7 +90,7 @@ func (r *lockRequest) lock(c *client.Client, wait waitFunc, key string, opts cli
 		return err
 	}
 	if !r.quiet {
-		tellOfPrevious(grant)
+		warnOfPrevious(grant)
 		tell("locked %s for %s with token %d", grant.Key, display.Span(grant.Remaining.Duration()), grant.Token)
 	}
 	return nil

@@ -75,7 +75,7 @@ func (r *lockRequest) run(cmd *cobra.Command, run *guardedRun) (err error) {
 	// With no --ttl the lease would be all of --max-duration, and a host that died would keep the lock that long.
 	run.opts.TTL = cmp.Or(run.opts.TTL, protocol.DefaultTTL)
 	run.schedule = guardian.ScheduleFor(run.opts.LeaseLength())
-	run.opts.Margin, run.opts.PollEvery = run.schedule.Warning(), pollForForce
+	run.opts.Margin, run.opts.PollEvery = run.schedule.Warning(), forcePollInterval
 	// A host that lacks the command must not keep the others out, even briefly: with a minimum hold they try only once.
 	// Otherwise the command is looked for after the wait, since the present holder may be building it.
 	if _, err := guardian.Find(run.argv[0]); err != nil && run.opts.MinHold > 0 {

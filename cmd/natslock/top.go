@@ -94,7 +94,7 @@ func (v *topView) redraw(ctx context.Context, lines []string) {
 		select {
 		case <-ctx.Done():
 		case <-resized:
-		case <-time.After(redrawEvery):
+		case <-time.After(redrawInterval):
 			var err error
 			if lines, err = v.screen(ctx); err != nil {
 				lines = []string{time.Now().Format(time.TimeOnly) + "  trying again: " + display.Text(plain(err))}

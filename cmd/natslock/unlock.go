@@ -1,6 +1,7 @@
 package main
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -55,7 +56,7 @@ The holder may still be working: "natslock run" ends its command, and others may
 func addHolderFlags(cmd *cobra.Command, ref *client.Ref) {
 	cmd.Flags().Var(nonEmpty{&ref.Lease}, "lease", "the lease that lock printed")
 	cmd.Flags().Var(nonEmpty{&ref.Owner}, "owner", "the lock's owner")
-	cmd.Flags().Var(whole[uint64]{&ref.Token, 1, protocol.MaxToken}, "token", "only the grant with this token")
+	cmd.Flags().Var(wholeNumber[uint64]{&ref.Token, 1, protocol.MaxToken}, "token", "only the grant with this token")
 }
 
 func (u *unlockRequest) parse(cmd *cobra.Command, args []string) error {
@@ -114,7 +115,23 @@ func (u *unlockRequest) unlock(ctx context.Context, c *client.Client, ref client
 	if err == nil && reply.Cancelled {
 		tell("cancelled that lease's wait for %s", ref.Key)
 	}
+	if err == nil && u.unused {
+		u.warnIfHoldStays(ctx, c, ref.Key, cmp.Or(reply.Token, ref.Token))
+	}
 	return err
+}
+
+// warnIfHoldStays reports a minimum hold that --unused did not end, which the reply does not show.
+// The token is 0 if the grant had been unlocked already.
+func (u *unlockRequest) warnIfHoldStays(ctx context.Context, c *client.Client, key string, token uint64) {
+	status, _ := c.Status(ctx, key) // the unlock has worked, so a failure here must not change the exit code
+	for _, holder := range status.Holders {
+		if holder.Ended != "" && (token == 0 || holder.Token == token) {
+			say("the minimum hold on %s stays: its lock was unlocked earlier, or the sidecar is too old for --unused", key)
+			advise(u.suggest("To end it", "unlock", display.Word(key), "--force", "--token", fmt.Sprint(holder.Token)))
+			return
+		}
+	}
 }
 
 // explainNoGrant is notHeld for an unlock, which may have cancelled a wait instead, or have been meant to.

@@ -11,8 +11,8 @@ import (
 	"github.com/natslock/natslock/sidecar/client"
 )
 
-// redrawEvery is the pace of every live view.
-const redrawEvery = time.Second
+// redrawInterval is how often a live view is redrawn.
+const redrawInterval = time.Second
 
 // waitingLine is one line on standard error that shows whom a request waits for.
 type waitingLine struct {
@@ -53,7 +53,7 @@ func (l *waitingLine) waitsFor(event client.Message) {
 
 func (l *waitingLine) follow(ctx context.Context) {
 	key := ""
-	for tick := time.Tick(redrawEvery); ; {
+	for tick := time.Tick(redrawInterval); ; {
 		select {
 		case <-ctx.Done():
 			return

@@ -70,6 +70,9 @@ func (l Line) explainUnknown(err *pflag.NotExistError) error {
 	if instead := l.otherSpelling(name); instead != "" {
 		return fmt.Errorf("there is no flag %s; %s", word, instead)
 	}
+	if ours := strings.ReplaceAll(strings.TrimSuffix(strings.ToLower(name), "_ms"), "_", "-"); l.known.Lookup(ours) != nil {
+		return fmt.Errorf("there is no flag %s; use --%s", word, ours)
+	}
 	for _, r := range letters + name {
 		if isDash(r) && r != '-' {
 			return notAHyphen(cmp.Or(letters, word), r)

@@ -1,4 +1,4 @@
-// Package display puts locks before people: text that is safe on a terminal, readable times and tables.
+// Package display formats locks for people: text that is safe on a terminal, readable times and tables.
 package display
 
 import (

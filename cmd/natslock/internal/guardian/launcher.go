@@ -112,7 +112,7 @@ func (l *launcher) handle(m toLauncher) {
 // killOrphans sends SIGKILL with no grace period, since only the guardian knew when the lease ends.
 func killOrphans(tree *proctree.Tree) error {
 	go proctree.Reap(func(int, syscall.WaitStatus) {})
-	giveUp := time.Now().Add(maxDying)
+	giveUp := time.Now().Add(killTimeout)
 	return kill(tree, func() bool { return time.Now().After(giveUp) })
 }
 

@@ -10,7 +10,7 @@ import (
 
 const (
 	maxGrace     = 30 * time.Second // so that a long lease is not cut short by hours
-	maxDying     = 5 * time.Second  // how long SIGKILL is tried once the lock is gone anyway
+	killTimeout  = 5 * time.Second  // how long SIGKILL is tried once the lock is gone anyway
 	pollInterval = 5 * time.Millisecond
 	maxKillPause = time.Second
 )
@@ -26,18 +26,18 @@ type Schedule struct{ grace time.Duration }
 func ScheduleFor(lease time.Duration) Schedule { return Schedule{min(lease/6, maxGrace)} }
 
 // Warning returns how long before the end of the lease the schedule starts.
-func (s Schedule) Warning() time.Duration { return s.grace + s.dying() }
+func (s Schedule) Warning() time.Duration { return s.grace + s.killPeriod() }
 
-func (s Schedule) dying() time.Duration { return s.grace / 2 }
+func (s Schedule) killPeriod() time.Duration { return s.grace / 2 }
 
 // end ends the tree. If a process cannot be killed, as under sudo, end waits for it for as long as the lock is held.
 func (s Schedule) end(tree *proctree.Tree, lock Lock) error {
-	killAt := time.Now().Add(min(s.grace, time.Until(lock.Deadline())-s.dying()))
+	killAt := time.Now().Add(min(s.grace, time.Until(lock.Deadline())-s.killPeriod()))
 	tree.Signal(syscall.SIGTERM, syscall.SIGCONT)
 	for !tree.Empty() && time.Now().Before(killAt) {
 		time.Sleep(pollInterval)
 	}
-	giveUp := time.Now().Add(maxDying)
+	giveUp := time.Now().Add(killTimeout)
 	return kill(tree, func() bool { return lock.Err() != nil && time.Now().After(giveUp) })
 }
 

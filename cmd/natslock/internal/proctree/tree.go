@@ -10,7 +10,7 @@ import (
 	"syscall"
 )
 
-// process names one process for good: a pid alone may be used again.
+// process identifies one process. A pid alone does not, since the kernel reuses pids.
 type process struct {
 	pid     int
 	started uint64
@@ -23,9 +23,9 @@ type entry struct {
 
 // Tree is the descendants that this process has started since [Adopt].
 type Tree struct {
-	// members are the descendants at the last look. Where orphans cannot be adopted, it is how they are found again.
+	// members are the descendants at the last scan. Where orphans cannot be adopted, this is the only way to find them.
 	members map[process]bool
-	// spared are children from before Adopt: a shell may leave its own to the program that it execs.
+	// spared are children from before Adopt. A shell that execs this program passes its own children on to it.
 	spared map[process]bool
 }
 
@@ -53,12 +53,12 @@ func (t *Tree) Signal(signals ...syscall.Signal) {
 // Empty reports whether every member has ended and been reaped.
 func (t *Tree) Empty() bool {
 	if adoptsOrphans && len(t.spared) == 0 {
-		return !mayHaveChildren() // exact, while a look can miss a process that forks and exits under it
+		return !mayHaveChildren() // exact, whereas a scan can miss a process that forks and exits during it
 	}
 	return t.look() == nil && len(t.members) == 0
 }
 
-// Reap collects the children of this process until there are none, and tells of each one's stops, continues and end.
+// Reap collects the children of this process until there are none, and reports when each stops, continues or ends.
 func Reap(changed func(pid int, status syscall.WaitStatus)) {
 	for {
 		var status syscall.WaitStatus

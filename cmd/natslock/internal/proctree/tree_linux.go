@@ -13,13 +13,13 @@ import (
 
 const adoptsOrphans = true
 
-// Places in /proc/PID/stat, counted from the field after the name.
+// Field indexes in /proc/PID/stat, counted from the field after the name.
 const (
 	parentField  = 1
 	startedField = 19
 )
 
-// adoptOrphans fails where /proc is missing or belongs to another pid namespace: its pids would be strangers'.
+// adoptOrphans fails where /proc is missing or belongs to another pid namespace: its pids would name unrelated processes.
 func adoptOrphans() error {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return errors.New("/proc does not show this process; mount the proc file system of this pid namespace")
