@@ -31,7 +31,11 @@ func sidecarOn(t *testing.T, urls string) *box {
 }
 
 func guardedServer(t *testing.T) (*natstest.Server, *box) {
-	store := natstest.Start(t, withUsers(deployed("existing-cluster/users.conf")))
+	return sidecarOnServer(t, withUsers(deployed("existing-cluster/users.conf")))
+}
+
+func sidecarOnServer(t *testing.T, option natstest.Option) (*natstest.Server, *box) {
+	store := natstest.Start(t, option)
 	b := sidecarOn(t, store.URL())
 	b.settings["NATSLOCK_REPLICAS"] = "1"
 	return store, b.start()
@@ -58,6 +62,9 @@ func TestWhatEachUserMayAndMayNotDo(t *testing.T) {
 		"publish natslock.v1.locks.lock":             "app operator",
 		"publish natslock.v1.locks.renew":            "app operator",
 		"publish natslock.v1.locks.unlock":           "app operator",
+		"publish natslock.v1.locks.cancel":           "app operator",
+		"publish _R_.reply":                          "sidecar",
+		"publish $SYS.REQ.ACCOUNT.PING.STATZ":        "sidecar operator",
 		"publish natslock.v1.locks.status":           "app viewer operator",
 		"publish natslock.v1.locks.list":             "viewer operator",
 		"publish natslock.v1.locks.force_unlock":     "operator",
@@ -97,7 +104,16 @@ func TestWhatEachUserMayAndMayNotDo(t *testing.T) {
 
 func TestEachUserCanDoItsJobFromTheCommandLine(t *testing.T) {
 	t.Parallel()
-	store, b := guardedServer(t)
+	for name, file := range map[string]string{"current": deployed("existing-cluster/users.conf"), "released": "testdata/released-users.conf"} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			testUsersJobs(t, file)
+		})
+	}
+}
+
+func testUsersJobs(t *testing.T, file string) {
+	store, b := sidecarOnServer(t, withUsers(file))
 	for _, c := range []struct {
 		user, words, want string
 		refused           bool
@@ -110,7 +126,7 @@ func TestEachUserCanDoItsJobFromTheCommandLine(t *testing.T) {
 		{"app", "unlock a --force", "permission", true},
 		{"nobody", "status a", "login refused", true},
 		{"viewer", "status a", "wf-7", false},
-		{"operator", "doctor", "", false},
+		{"operator", "doctor", "one bucket answers", false},
 		{"operator", "unlock a --force", "", false},
 		{"app", "lock a --ttl 1h --no-wait", "", false},
 	} {
@@ -126,20 +142,27 @@ func TestEachUserCanDoItsJobFromTheCommandLine(t *testing.T) {
 		kit.Lacks(t, said, secret)
 	}
 	kit.Request(t, logIn(store, "app"), "natslock.v1.locks.unlock", `{"op":"force_unlock","key":"a","all":true}`).Is("invalid_request")
+	kit.Contains(t, output(t, command(settings{"NATSLOCK_EMBEDDED_LISTEN": "off"}.list(), binary, "doctor", "--socket", b.socket)), "the settings of locks are safe")
 	b.stop()
 	kit.Lacks(t, b.log(), "permission")
 }
 
 func TestLongWaitIsStillAnswered(t *testing.T) {
 	t.Parallel()
-	store, b := guardedServer(t)
-	lease := server.DEFAULT_ALLOW_RESPONSE_EXPIRATION + 3*time.Second
-	output(t, command(nil, binary, "lock", "a", "--ttl", lease.String(), "--socket", b.socket))
-	app := logIn(store, "app")
-	inbox := kit.Must(app.SubscribeSync(app.NewInbox()))
-	kit.Check(app.PublishRequest("natslock.v1.locks.lock", inbox.Subject, []byte(`{"key":"a","wait_ms":600000,"events":true}`)))
-	for _, want := range []string{"waiting", "success"} {
-		kit.DecodeMsg(t, kit.Must(inbox.NextMsg(lease+kit.Patience))).Is(want)
+	lease := max(server.DEFAULT_ALLOW_RESPONSE_EXPIRATION, server.DEFAULT_SERVICE_EXPORT_RESPONSE_THRESHOLD) + 3*time.Second
+	var inboxes []*nats.Subscription
+	for _, start := range []func(*testing.T) (*natstest.Server, *box){guardedServer, exportingServer} {
+		store, b := start(t)
+		output(t, command(nil, binary, "lock", "a", "--ttl", lease.String(), "--socket", b.socket))
+		app := logIn(store, "app")
+		inbox := kit.Must(app.SubscribeSync(app.NewInbox()))
+		kit.Check(app.PublishRequest("natslock.v1.locks.lock", inbox.Subject, []byte(`{"key":"a","wait_ms":600000,"events":true}`)))
+		inboxes = append(inboxes, inbox)
+	}
+	for _, inbox := range inboxes {
+		for _, want := range []string{"waiting", "success"} {
+			kit.DecodeMsg(t, kit.Must(inbox.NextMsg(lease+kit.Patience))).Is(want)
+		}
 	}
 }
 

@@ -65,3 +65,14 @@ func TestDoctorLearnsFromTheSidecarThatNATSIsAway(t *testing.T) {
 	store.Stop()
 	w.awaitDoctor("FAILED +nats .*not connected to NATS", 69)
 }
+
+func TestDoctorListsTheKeysThatCannotBeRead(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.serve("main")
+	nc := natstest.Connect(t, w.url())
+	kit.Ask(t, w.socket("main"), kit.Lock("sound", "l")).Is("success")
+	kit.Must(nc.Request("$KV.locks.garbled", []byte("not a record"), patience))
+	kit.Must(nc.Request("$KV.locks.later", []byte(`{"v":99}`), patience))
+	w.awaitDoctor("FAILED +records +2 keys .*: garbled, later$", 69)
+}

@@ -102,8 +102,21 @@ func TestClocksAreJudgedByWhatTheIntervalsProve(t *testing.T) {
 }
 
 func TestTheOldestServerDecidesTheVersion(t *testing.T) {
-	expect(t, Report{judgeVersions("a", "2.15.3", []diagnosis.Server{{Name: "b", Version: "2.9.25"}})}, Version, Failed, "b runs nats-server 2.9.25")
-	expect(t, Report{judgeVersions("a", "2.100.0", nil)}, Version, OK, "2.100.0")
+	for _, c := range []struct {
+		other, buckets string
+		verdict        Verdict
+		words          string
+	}{
+		{"2.9.25", "2.15.3", Failed, "b runs nats-server 2.9.25"},
+		{"2.15.3", "2.12.1", Failed, "the bucket's server runs nats-server 2.12.1"},
+		{"2.15.3", "", Failed, "the bucket's server runs nats-server 2.10 or earlier"},
+		{"2.100.0", "2.100.0", OK, "2.100.0"},
+	} {
+		expect(t, Report{judgeVersions(diagnosis.Store{
+			ServerName: "a", ServerVersion: "2.100.0", Servers: []diagnosis.Server{{Name: "b", Version: c.other}},
+			Info: kvlock.BucketInfo{ServerVersion: c.buckets},
+		})}, Version, c.verdict, c.words)
+	}
 }
 
 func TestReplicasThatAreBehind(t *testing.T) {

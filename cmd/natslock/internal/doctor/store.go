@@ -1,7 +1,9 @@
 package doctor
 
 import (
+	"cmp"
 	"context"
+	"slices"
 	"strings"
 	"time"
 
@@ -15,7 +17,7 @@ import (
 const leastToSurviveALoss = 3
 
 func judgeStore(ctx context.Context, s diagnosis.Store, monitors []string) []Finding {
-	findings := []Finding{judgeVersions(s.ServerName, s.ServerVersion, s.Servers)}
+	findings := []Finding{judgeVersions(s)}
 	switch s.Failure {
 	case diagnosis.Refused:
 		return append(findings, JetStream.Is(Unchecked, "%s", s.Error).So("Log in as the sidecar's NATS user."))
@@ -32,7 +34,13 @@ func judgeStore(ctx context.Context, s diagnosis.Store, monitors []string) []Fin
 		judgeFsync(readSyncSettings(ctx, monitors, s.Servers), s.Info.Replicas), judgeClocks(s.Servers, s.Info.Replicas))
 }
 
-func judgeVersions(name, version string, servers []diagnosis.Server) Finding {
+// judgeVersions counts the bucket's own server too: behind a leaf node, it may answer nothing but JetStream requests.
+func judgeVersions(store diagnosis.Store) Finding {
+	name, version := store.ServerName, store.ServerVersion
+	servers := slices.Clone(store.Servers)
+	if store.Failure == "" {
+		servers = append(servers, diagnosis.Server{Name: "the bucket's server", Version: cmp.Or(store.Info.ServerVersion, "2.10 or earlier")})
+	}
 	for _, s := range servers {
 		if isOlder(s.Version, version) {
 			name, version = s.Name, s.Version
@@ -44,6 +52,7 @@ func judgeVersions(name, version string, servers []diagnosis.Server) Finding {
 	return Version.Is(OK, "nats-server %s; %s is the least", version, kvlock.MinServerVersion)
 }
 
+// isOlder takes what is not a version number as older than any.
 func isOlder(version, than string) bool { return semver.Compare("v"+version, "v"+than) < 0 }
 
 func judgeBucket(name string, info kvlock.BucketInfo) Finding {
