@@ -50,9 +50,16 @@ var script = []struct {
 	{76, `natslock run h -- sh -c '"$COMMAND" unlock h --force $REACH && exec sleep 60'`},
 	{64, `natslock lock a`},
 	{0, `"$PROGRAM" $REACH`},
+	{0, `echo 0 > "$COUNTER" && example count.py "$COUNTER"`},
+	{0, `example approval.py submit 42 wf-7`},
+	{0, `example approval.py approve 42 wf-7`},
 }
 
-const shellPrelude = `natslock() { op=$1; shift; "$COMMAND" "$op" $REACH "$@"; }; `
+// People copy the Python example into their own programs, so the release's copy must go on working. It uses only the socket.
+const shellPrelude = `
+natslock() { op=$1; shift; "$COMMAND" "$op" $REACH "$@"; }
+example() { file=$1; shift; NATSLOCK_SOCKET=$SOCKET python3 -B "$EXAMPLES/$file" "$@"; }
+`
 
 // The release's clients against its own sidecar are the reference. Every other pair must exit and print the same.
 func TestClients(t *testing.T) {
@@ -84,7 +91,8 @@ func runScript(t *testing.T, release, ofClient, ofSidecar build, transport strin
 	})
 	s := newSidecar(t, "box", append(login("sidecar"), "NATSLOCK_NATS_URL="+store.URL())...).start(ofSidecar)
 	address := map[string]string{"--socket": s.socket, "--server": store.URL()}[transport]
-	env := append(login("operator"), "COMMAND="+ofClient.natslock, "PROGRAM="+ofClient.program, "REACH="+transport+" "+address)
+	env := append(login("operator"), "COMMAND="+ofClient.natslock, "PROGRAM="+ofClient.program, "REACH="+transport+" "+address,
+		"SOCKET="+s.socket, "EXAMPLES="+release.source+"/docs/examples/python", "COUNTER="+s.dir+"/counter")
 	for _, step := range script {
 		o := run(t, command(env, "sh", "-c", shellPrelude+step.line))
 		if o.code != step.code {
