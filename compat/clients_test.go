@@ -47,7 +47,7 @@ var script = []struct {
 	{127, `natslock run e --no-wait -- ./no-such-command`},
 	{0, `natslock lock e --lease after-run --ttl 90m --no-wait`},
 	{0, `natslock lock g --lease lease-g --ttl 2s && natslock run g -- printenv NATSLOCK_PREVIOUS`},
-	{76, `natslock run h -- sh -c '"$COMMAND" unlock h --force $REACH && exec sleep 60'`},
+	{76, `natslock run h -- sh -c '"$COMMAND" unlock h --force $REACH > /dev/null && exec sleep 60'`}, // run may end the unlock before it prints
 	{64, `natslock lock a`},
 	{0, `"$PROGRAM" $REACH`},
 	{0, `echo 0 > "$COUNTER" && example count.py "$COUNTER"`},
