@@ -24,8 +24,8 @@ type Session struct {
 	requests  *loop.Session
 	connected bool
 
-	life context.Context // its watches end with it
-	end  context.CancelFunc
+	life context.Context     // its watches end with it
+	end  *context.CancelFunc // a pointer, because a func field would make Session incomparable and break the API
 }
 
 // NewSession returns a session, which the caller ends with Close or Abandon.
@@ -35,7 +35,8 @@ func (l *Locker) NewSession(options SessionOptions) *Session {
 		create = (*driver.Node).NewConnectionless
 	}
 	s := &Session{locker: l, requests: l.loop.NewSession(create, options.PID), connected: !options.Connectionless}
-	s.life, s.end = context.WithCancel(context.Background())
+	life, end := context.WithCancel(context.Background())
+	s.life, s.end = life, &end
 	return s
 }
 
@@ -134,12 +135,12 @@ func (s *Session) Pace(ctx context.Context) { s.requests.Pace(ctx) }
 
 // Close ends a session whose client has closed or died. Its waiters leave the queue, and its bound locks are unlocked.
 func (s *Session) Close() {
-	s.end()
+	(*s.end)()
 	s.requests.Close()
 }
 
 // Abandon ends a session whose client may still be working. Its bound locks stay until their leases end.
 func (s *Session) Abandon() {
-	s.end()
+	(*s.end)()
 	s.requests.Abandon()
 }
