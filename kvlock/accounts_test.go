@@ -80,3 +80,79 @@ func TestListAndWatchKeepToTheServersMaxRequestBatch(t *testing.T) {
 	a.must(unlock("key5999", "bulk"))
 	equal(t, "event", events.next().Key, "key5999")
 }
+
+func TestAnAccountThatRequiresMaxBytesGetsABucketThatFitsIt(t *testing.T) {
+	t.Parallel()
+	for name, c := range map[string]struct {
+		limits   jwt.JetStreamLimits
+		maxBytes int64
+		refusal  string
+	}{
+		"roomy":             {limits: jwt.JetStreamLimits{DiskStorage: 1 << 30}, maxBytes: 64 << 20},
+		"little storage":    {limits: jwt.JetStreamLimits{DiskStorage: 20 << 20}, maxBytes: 16 << 20},
+		"small streams":     {limits: jwt.JetStreamLimits{DiskStorage: 1 << 30, DiskMaxStreamBytes: 10e6}, maxBytes: 8 << 20},
+		"too small a limit": {limits: jwt.JetStreamLimits{DiskStorage: 1 << 30, DiskMaxStreamBytes: 1 << 20}, refusal: "8 MiB"},
+	} {
+		c.limits.MaxBytesRequired = true
+		hosted, login := hostedAccount(jwt.JetStreamTieredLimits{"R1": c.limits})
+		a := start(t, natstest.Start(t, hosted).Connect(login), kvlock.Options{})
+		if c.refusal != "" {
+			isUnusable(t, a.ready(), c.refusal, "account")
+			continue
+		}
+		equal(t, name+": opening", a.ready(), nil)
+		a.must(lock("k", "me"))
+		equal(t, name+": max_bytes", a.settings().MaxBytes, c.maxBytes)
+	}
+}
+
+// A replicated bucket is the hard case: once it is full, the server refuses even a write that would shrink it.
+func TestABucketThatFillsUpRefusesLocksAndNeverAnUnlock(t *testing.T) {
+	t.Parallel()
+	hosted, login := hostedAccount(jwt.JetStreamTieredLimits{"R3": {DiskStorage: 15 << 20, MaxBytesRequired: true}})
+	cluster := natstest.StartCluster(t, hosted)
+	a, b := open(t, cluster.Connect(login), kvlock.Options{}), open(t, cluster.Connect(login), kvlock.Options{})
+	sessions := []client{a.connect(), b.connect()}
+	a.must(queue("awaited", "holder"))
+	waiter := b.connect().send(queue("awaited", "waiter"))
+	a.awaitWaiters("awaited", 1)
+
+	const enoughToFill = 5000 // with keys that take 1.5 KB each
+	longKey := func(i int) string { return fmt.Sprint(i, strings.Repeat("é", 250)) }
+	flood := func(count int, request func(i int) protocol.Request) (replies []protocol.Reply) {
+		var open []messages
+		for i := range count {
+			sessions[i%2].Pace(t.Context())
+			open = append(open, sessions[i%2].send(request(i)))
+		}
+		for _, m := range open {
+			replies = append(replies, m.next())
+		}
+		return replies
+	}
+	var held []string
+	for _, reply := range flood(enoughToFill, func(i int) protocol.Request { return queue(longKey(i), "bulk") }) {
+		if reply.Result == protocol.ResultSuccess {
+			held = append(held, reply.Key)
+		} else {
+			failed(t, reply, protocol.CodeOverloaded, "max_bytes")
+		}
+	}
+	if len(held) < enoughToFill/4 || len(held) > enoughToFill*3/4 {
+		t.Fatalf("%d of %d locks were granted, want about half", len(held), enoughToFill)
+	}
+	natstest.WaitFor(t, "a warning", func() bool { return a.logged("max_bytes") })
+	equal(t, "ready for unlocks", a.Ping(t.Context()), nil)
+
+	b.must(protocol.Request{Op: protocol.OpRenew, Key: held[0], Owner: "bulk"})
+	a.must(unlock("awaited", "holder"))
+	succeeded(t, waiter.next())
+	for _, reply := range flood(len(held), func(i int) protocol.Request { return unlock(held[i], "bulk") }) {
+		succeeded(t, reply)
+	}
+
+	larger := a.settings()
+	larger.MaxBytes = 15 << 20
+	must(a.js().UpdateStream(t.Context(), larger))
+	natstest.WaitFor(t, "a lock", func() bool { return a.do(lock("k", "me")).Result == protocol.ResultSuccess })
+}

@@ -27,6 +27,7 @@ func TestAnUnsafeBucketIsRefusedByName(t *testing.T) {
 		"history":                   func(c *jetstream.StreamConfig) { c.MaxMsgsPerSubject = 5 },
 		"max_age":                   func(c *jetstream.StreamConfig) { c.MaxAge = time.Hour },
 		"max_bytes":                 func(c *jetstream.StreamConfig) { c.MaxBytes = 1 << 20 },
+		"discard is old":            func(c *jetstream.StreamConfig) { c.MaxBytes, c.Discard = 64<<20, jetstream.DiscardOld },
 		"max_msgs":                  func(c *jetstream.StreamConfig) { c.MaxMsgs = 1000 },
 		"max_msg_size":              func(c *jetstream.StreamConfig) { c.MaxMsgSize = 1000 },
 		"discard_new_per_subject":   func(c *jetstream.StreamConfig) { c.DiscardNewPerSubject = true },

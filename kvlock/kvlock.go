@@ -154,7 +154,7 @@ func Open(ctx context.Context, nc *nats.Conn, options Options) (*Locker, error) 
 // If ctx ends first, it returns what the store last said.
 func (l *Locker) WaitReady(ctx context.Context) error { return l.health.WaitReady(ctx) }
 
-// Ping returns nil if a lock could be granted now. It asks the store, since a cut leaf link leaves the connection up.
+// Ping returns nil if the store takes writes and serves reads now. It asks the store, since a cut leaf link leaves the connection up.
 func (l *Locker) Ping(ctx context.Context) error { return l.health.Ping(ctx) }
 
 // Domain returns the JetStream domain that holds the bucket, or "" for none. It is known once the bucket is open.

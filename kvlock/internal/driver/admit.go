@@ -7,7 +7,7 @@ import (
 )
 
 // admit picks the requests that the next fold serves. It answers those that need no fold: a status, a lock
-// that contradicts its own lease, and a wait that has been cancelled.
+// that contradicts its own lease or finds the bucket full, and a wait that has been cancelled.
 func (d *Driver) admit() input {
 	in := input{locks: append([]*Request(nil), d.requests.due...)}
 	var earlier order
@@ -24,6 +24,8 @@ func (d *Driver) admit() input {
 			in.needsRead = !d.answerStatus(r) || in.needsRead
 		case k == kindChange:
 			in.changes = append(in.changes, r)
+		case d.node.BucketFull && !r.started && (r.contender == nil || !r.contender.grant.mayExist()):
+			d.answer(r, r.failure(protocol.CodeOverloaded, "", bucketFull))
 		default:
 			if field := d.contenders.join(r, d.node, d.timer.now); field != "" {
 				d.answer(r, r.differs(field))

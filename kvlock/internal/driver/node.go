@@ -14,6 +14,8 @@ import (
 const RolledBack = "the store has gone back to an earlier state, as after a restored backup, so tokens could repeat; " +
 	"this sidecar grants nothing until it is restarted: see docs/operations.md"
 
+const bucketFull = "half of the bucket's max_bytes is in use, and the rest is kept for unlocks; try later, or raise max_bytes"
+
 // Node is what the drivers of one sidecar share.
 type Node struct {
 	ID    string // of this run of the sidecar, and of no other
@@ -21,7 +23,8 @@ type Node struct {
 	Clock clock.Estimate
 	Poll  time.Duration // how often to read a key that is waited on, if less often than DefaultPoll
 
-	MaxRecordBytes int // 0 for no limit
+	MaxRecordBytes int  // 0 for no limit
+	BucketFull     bool // the room that is left is kept for the locks that are held or awaited
 
 	Waiters int // queued on all keys
 

@@ -99,16 +99,17 @@ func (m *Monitor) Run() {
 		if m.life.Err() != nil {
 			return
 		}
-		pause, wantsTime := checkEvery, m.config.Loop.WantsTime()
+		pause, wantsTime, wantsSize := checkEvery, m.config.Loop.WantsTime(), m.config.Store.WantsRefresh()
 		if err != nil {
 			if hopeless := m.failed(err); hopeless {
 				return
 			}
-			pause, wantsTime = checkAgainAfter, nil
+			pause, wantsTime, wantsSize = checkAgainAfter, nil, nil
 		}
 		select {
 		case <-time.After(pause):
 		case <-wantsTime:
+		case <-wantsSize:
 		case <-connected:
 			m.config.CatchUp(m.Info())
 		case <-m.life.Done():

@@ -31,7 +31,7 @@ func (p *probe) outdated() bool {
 	}
 }
 
-// Ping returns nil if a lock could be granted now.
+// Ping returns nil if the store takes writes and serves reads now. A full bucket passes, as unlocks must still reach it.
 func (m *Monitor) Ping(ctx context.Context) error {
 	if refusal := m.config.Loop.Refusal(); refusal != "" {
 		return errors.New(refusal)

@@ -18,7 +18,7 @@ func (l *Loop) SetBucket(info store.Info, sent, received clock.Instant) {
 	l.update(func() {
 		l.node.Clock.Observe(sent, received, clock.TimeOf(info.Now))
 		l.node.Answered(sent, received)
-		l.node.MaxRecordBytes = info.MaxValue
+		l.node.MaxRecordBytes, l.node.BucketFull = info.MaxValue, l.config.Store.Full()
 		l.stepWaiting()
 	})
 }

@@ -54,6 +54,7 @@ func (l *Loop) perform(w store.Write) (result driver.Result) {
 func (l *Loop) finishIO(k *key, sent clock.Instant, result driver.Result) {
 	now := Now()
 	l.scheduler.inFlight--
+	l.node.BucketFull = l.config.Store.Full()
 	if result.Err != nil {
 		l.stats.StoreErrors++
 	} else {

@@ -24,7 +24,8 @@ type Info struct {
 	ServerVersion             string // of the leader; empty before nats-server 2.11
 	Replicas, CurrentReplicas int
 
-	MaxPayload int64
+	Bytes, MaxBytes int64 // MaxBytes is 0 for no limit
+
 	MaxValue   int    // the largest value that can be both written and read back, under any key
 	HintPrefix string // differs for a bucket that has been created anew
 }
@@ -42,6 +43,7 @@ func (s *Store) Refresh(ctx context.Context) (Info, error) {
 			return Info{}, s.shut(err)
 		}
 	}
+	written := s.usage.written.Load()
 	found, err := s.look(ctx)
 	if err != nil {
 		return Info{}, err
@@ -53,7 +55,9 @@ func (s *Store) Refresh(ctx context.Context) (Info, error) {
 	if found.copies = before.copies; found.info.ID != before.info.ID {
 		found.copies = newCopies()
 	}
+	found.writtenBefore = written
 	s.state.Store(&found)
+	s.warnIfFull(&found.info)
 	return found.info, nil
 }
 
@@ -95,7 +99,8 @@ func (s *Store) look(ctx context.Context) (state, error) {
 func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {
 	config := &stream.Config
 	info := Info{Now: stream.TimeStamp, Domain: stream.Domain, Unsafe: s.unsafe(config), Replicas: config.Replicas, CurrentReplicas: 1}
-	info.Created, info.MaxPayload, info.MaxValue = stream.Created, s.nc.MaxPayload(), s.maxValue()
+	info.Created, info.MaxValue = stream.Created, s.maxValue()
+	info.Bytes, info.MaxBytes = int64(stream.State.Bytes), max(config.MaxBytes, 0)
 	info.ServerVersion = config.Metadata[versionKey]
 	if config.RePublish != nil {
 		info.HintPrefix = strings.TrimSuffix(config.RePublish.Destination, ">")

@@ -9,16 +9,19 @@ import (
 
 // The codes of JetStream's errors.
 const (
-	codeNoLeader        = 10008 // of the meta group, or of the stream
-	codeSubjectsOverlap = 10065
-	codeWrongRevision   = 10071
-	codeNotClustered    = 10074
-	codeNoTier          = 10120 // the account has no limits for that number of replicas, and so may not use it
-	codeWriteInFlight   = 10164
-	codeBatchesOff      = 10174
-	codeBatchIncomplete = 10176
-	codeBatchTooLarge   = 10199
-	codeTooManyBatches  = 10210
+	codeNoLeader         = 10008 // of the meta group, or of the stream
+	codeNoStorage        = 10047
+	codeSubjectsOverlap  = 10065
+	codeWrongRevision    = 10071
+	codeNotClustered     = 10074
+	codeMaxBytesRequired = 10113
+	codeNoTier           = 10120 // the account has no limits for that number of replicas, and so may not use it
+	codeMaxBytesTooHigh  = 10122
+	codeWriteInFlight    = 10164
+	codeBatchesOff       = 10174
+	codeBatchIncomplete  = 10176
+	codeBatchTooLarge    = 10199
+	codeTooManyBatches   = 10210
 )
 
 // hasCode reports whether err is a JetStream error with one of the codes.

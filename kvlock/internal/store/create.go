@@ -37,30 +37,43 @@ func (s *Store) Create(ctx context.Context, replicas int) error {
 	}
 	config := s.settings(cmp.Or(replicas, clusterReplicas), first)
 	stream, err := s.js.CreateStream(ctx, config)
-	noTier := hasCode(err, codeNoTier)
-	if replicas == 0 && (noTier || hasCode(err, codeNotClustered)) {
-		config.Replicas = 1
-		stream, err = s.js.CreateStream(ctx, config)
-	}
-	if errors.Is(err, jetstream.ErrStreamNameAlreadyInUse) {
-		return nil
-	} else if err != nil {
-		return s.explainCreate(err, config.Replicas)
+	noTier := false
+	for ; err != nil; stream, err = s.js.CreateStream(ctx, config) { // each round lowers a setting, or ends the loop
+		switch {
+		case errors.Is(err, jetstream.ErrStreamNameAlreadyInUse):
+			return nil
+		case hasCode(err, codeNoTier, codeNotClustered) && replicas == 0 && config.Replicas > 1:
+			config.Replicas, noTier = 1, hasCode(err, codeNoTier)
+		case hasCode(err, codeMaxBytesRequired) && config.MaxBytes == 0:
+			config.MaxBytes = defaultMaxBytes
+		case hasCode(err, codeMaxBytesTooHigh, codeNoStorage) && config.MaxBytes > minMaxBytes:
+			config.MaxBytes /= 2
+		default:
+			return s.explainCreate(err, &config)
+		}
 	}
 	if noTier {
 		s.Log.Warn("the account allows no stream of 3 replicas, so the bucket has one replica; locking stops while its server is down")
+	}
+	if config.MaxBytes > 0 {
+		s.Log.Info("the account requires max_bytes on the bucket; new locks are refused while half of it is in use", "max_bytes", config.MaxBytes)
 	}
 	s.warnOfClock(start.Sub(stream.CachedInfo().Created), timeErr)
 	return nil
 }
 
-func (s *Store) explainCreate(err error, replicas int) error {
+func (s *Store) explainCreate(err error, config *jetstream.StreamConfig) error {
+	replicas := config.Replicas
 	switch {
 	case hasCode(err, codeNotClustered):
 		return fmt.Errorf("%w: the bucket %s is to have %d replicas, but the server is in no cluster", ErrUnusable, s.bucket, replicas)
 	case hasCode(err, codeNoTier):
 		return fmt.Errorf("%w: the bucket %s is to have %d replicas, but the account has no R%d tier; ask for a number that it has",
 			ErrUnusable, s.bucket, replicas, replicas)
+	case hasCode(err, codeMaxBytesTooHigh):
+		return fmt.Errorf("%w: the bucket %s needs 8 MiB, but the account allows a stream less; raise that limit", ErrUnusable, s.bucket)
+	case hasCode(err, codeNoStorage) && config.MaxBytes > 0:
+		return fmt.Errorf("the bucket %s needs 8 MiB for each replica, but the account or the server has less storage free: %w", s.bucket, err)
 	case hasCode(err, codeSubjectsOverlap):
 		return fmt.Errorf("%w: another stream takes the subjects of the bucket %s", ErrUnusable, s.bucket)
 	}

@@ -40,6 +40,7 @@ type Store struct {
 
 	state   atomic.Pointer[state]
 	batcher batcher
+	usage   usage
 
 	readingCopies atomic.Bool            // the last read came from a copy
 	unreadable    atomic.Pointer[string] // the last key that had no copy
@@ -52,13 +53,15 @@ type state struct {
 	batches bool    // writes may go in atomic batches
 	copies  *copies // of this bucket, and not of an earlier one of its name
 	err     error   // why the bucket must not be used
+
+	writtenBefore int64 // usage.written when the server was asked
 }
 
 // New returns the store of a bucket, in a JetStream domain or in the server's own for "". It sends nothing.
 func New(nc *nats.Conn, bucket, domain string) (s *Store, err error) {
 	s = &Store{Log: slog.New(slog.DiscardHandler), nc: nc, bucket: bucket, keyPrefix: "$KV." + bucket + "."}
 	s.state.Store(&state{copies: newCopies(), err: errNotOpen})
-	s.batcher.store = s
+	s.batcher.store, s.usage.wantsRefresh = s, make(chan struct{}, 1)
 	if domain == "" {
 		s.writePrefix = s.keyPrefix
 		s.js, err = jetstream.New(nc)

@@ -38,10 +38,16 @@ type ack struct {
 // Write stores a value if the key still has the expected revision, and returns the new one. The caller must not change the value afterwards.
 func (s *Store) Write(ctx context.Context, w Write) (revision uint64, err error) {
 	current := s.state.Load()
+	if err := s.checkRoom(current, w); err != nil {
+		return 0, err
+	}
 	if w.Contested || !current.batches {
 		revision, err = s.publish(ctx, s.checked(w))
 	} else {
 		revision, err = s.batcher.write(ctx, w)
+	}
+	if !errors.Is(err, ErrRefused) && !errors.Is(err, ErrNotSent) {
+		s.countWrite(w)
 	}
 	if err == nil && current.info.Cluster != "" {
 		current.copies.keep(w, revision)
