@@ -1,5 +1,7 @@
 package record
 
+import "unicode/utf8"
+
 // The most that the field names, numbers and ids of an object take in a stored record.
 const (
 	holderOverhead = 512
@@ -14,12 +16,12 @@ func (h *Holder) MaxBytes() int {
 // MaxBytes returns the most that the waiter can take in a stored record.
 func (w *Waiter) MaxBytes() int { return waiterOverhead + textBytes(w.Owner) + textBytes(w.Note) }
 
-// textBytes allows six bytes for each byte that JSON escapes.
+// textBytes allows six bytes for each character that JSON escapes.
 func textBytes(text string) int {
 	size := len(text)
-	for _, c := range []byte(text) {
-		if c < ' ' || c == '"' || c == '\\' {
-			size += len(`\u0000`) - 1
+	for _, c := range text {
+		if c < ' ' || c == '"' || c == '\\' || c == '\u2028' || c == '\u2029' {
+			size += len(`\u0000`) - utf8.RuneLen(c)
 		}
 	}
 	return size

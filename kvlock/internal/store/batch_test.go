@@ -18,7 +18,12 @@ const writers = 64
 // openStore opens the bucket "b", and creates it if need be.
 func openStore(t *testing.T, nc *nats.Conn) *Store {
 	t.Helper()
-	s, _ := New(nc, "b", "")
+	return openBucket(t, nc, "b", "")
+}
+
+func openBucket(t *testing.T, nc *nats.Conn, bucket, domain string) *Store {
+	t.Helper()
+	s, _ := New(nc, bucket, domain)
 	if err := s.Create(t.Context(), 0); err != nil {
 		t.Fatal(err)
 	}
