@@ -68,7 +68,7 @@ func TestCrashesUnderLoadNeedNoOperator(t *testing.T) {
 
 func TestBatchesThatMeetAFullDiskAreNotTakenForDamage(t *testing.T) {
 	t.Parallel()
-	disk := smallDisk(t, smallDiskBytes)
+	disk := smallDisk(t)
 	b := oneBox(t, settings{"NATSLOCK_DATA_DIR": disk + "/data"}).start()
 	kept := b.ask(kit.Lock("kept", "l")).Is("success")
 	grants, stop := flood(t, b)
@@ -86,13 +86,14 @@ func TestBatchesThatMeetAFullDiskAreNotTakenForDamage(t *testing.T) {
 func TestStartOnAFullDiskLosesNoLock(t *testing.T) {
 	t.Parallel()
 	for _, signal := range []syscall.Signal{syscall.SIGTERM, syscall.SIGKILL} {
-		disk := smallDisk(t, smallDiskBytes)
+		disk := smallDisk(t)
 		b := oneBox(t, settings{"NATSLOCK_DATA_DIR": disk + "/data"}).start()
 		kept := b.ask(kit.Lock("kept", "l")).Is("success")
 		b.signal(signal)
 		fill(t, disk)
 		b.launch()
-		for n := 0; b.ask(kit.Lock(fmt.Sprint(n), "l")).Kind() != "unavailable"; n++ { // until the block's last page is full
+		for n, kind := 0, ""; kind != "unavailable"; n++ { // until the block's last page is full
+			kind = b.ask(kit.Lock(fmt.Sprint(n), "l")).Kind()
 		}
 		kit.Check(os.Remove(disk + "/ballast"))
 		kit.WantHeld(t, b.ready().socket, kept)
@@ -101,7 +102,7 @@ func TestStartOnAFullDiskLosesNoLock(t *testing.T) {
 
 func TestOneOfThreeBoxesRejoinsAfterAFullDiskAndRefusesADamagedOne(t *testing.T) {
 	t.Parallel()
-	boxes, disk := threeBoxes(t), smallDisk(t, smallDiskBytes)
+	boxes, disk := threeBoxes(t), smallDisk(t)
 	sick := boxes[0]
 	sick.settings["NATSLOCK_DATA_DIR"] = disk + "/data"
 	for _, b := range boxes {

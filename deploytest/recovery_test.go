@@ -53,12 +53,12 @@ func TestRestoredBackupIsRefusedUntilTheBucketIsNew(t *testing.T) {
 }
 
 // smallDisk is a file system in a mount namespace of its own, so it goes when the test does.
-func smallDisk(t *testing.T, size int) string {
+func smallDisk(t *testing.T) string {
 	if os.Geteuid() != 0 {
 		t.Skip("a mount needs root")
 	}
 	dir := t.TempDir()
-	holder := command(nil, "sh", "-c", fmt.Sprintf(`mount -t tmpfs -o size=%d disk "$0" && echo mounted && exec tail -f /dev/null`, size), dir)
+	holder := command(nil, "sh", "-c", fmt.Sprintf(`mount -t tmpfs -o size=%d disk "$0" && echo mounted && exec tail -f /dev/null`, smallDiskBytes), dir)
 	holder.SysProcAttr.Unshareflags = syscall.CLONE_NEWNS
 	spawn(t, holder).awaitLog("mounted")
 	return fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, dir)
@@ -66,7 +66,7 @@ func smallDisk(t *testing.T, size int) string {
 
 func TestFullDiskLosesNoLockAndMendsOnceThereIsRoom(t *testing.T) {
 	t.Parallel()
-	disk := smallDisk(t, smallDiskBytes)
+	disk := smallDisk(t)
 	b := oneBox(t, settings{"NATSLOCK_DATA_DIR": disk + "/data"}).start()
 	grants := []kit.Reply{b.ask(kit.Lock("before", "l")).Is("success")}
 	fill(t, disk)

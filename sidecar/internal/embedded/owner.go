@@ -25,8 +25,8 @@ func restoreOwner(dir string, owner *syscall.Stat_t) error {
 	paths, _ := fs.Glob(root.FS(), oldPrefix+"*")
 	for _, path := range append(paths, server.JetStreamStoreDir, disk.MarksDir, lockFile) {
 		err = errors.Join(err, fs.WalkDir(root.FS(), path, func(path string, _ fs.DirEntry, err error) error {
-			if err != nil {
-				return nil // there may be no marks yet
+			if errors.Is(err, fs.ErrNotExist) { // there may be no marks yet
+				return nil
 			}
 			return root.Lchown(path, int(owner.Uid), int(owner.Gid))
 		}))

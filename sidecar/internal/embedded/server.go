@@ -185,7 +185,8 @@ func (s *Server) Stop() {
 	wasServing := s.serving.Load() != nil
 	s.shutDown()
 	// After a failed write, a replica's blocks may end in a part of it, which its cluster's log mends.
-	if wasServing && !(s.isReplica() && s.log.outOfRoom.Load()) {
+	mayBeTorn := s.isReplica() && s.log.outOfRoom.Load()
+	if wasServing && !mayBeTorn {
 		s.markStopped()
 	}
 	if s.dirLock != nil {
