@@ -1,5 +1,5 @@
-// Command planted shows that the simulation can fail. It builds the simulation with one bug at a time,
-// through go build -overlay, and fails unless a check catches each. It changes no file of the project.
+// Command planted shows that the tests can fail. It builds them with one bug at a time, through
+// go build -overlay, and fails unless each bug is caught. It changes no file of the project.
 //
 //	go run ./kvlock/internal/sim/planted [-only REGEXP] [-seeds N]
 package main
@@ -16,7 +16,10 @@ import (
 	"strings"
 )
 
-const simPackage = "github.com/natslock/natslock/kvlock/internal/sim"
+const (
+	module     = "github.com/natslock/natslock"
+	simPackage = "kvlock/internal/sim"
+)
 
 var (
 	only  = flag.String("only", "", "plant only the bugs whose names match this regular expression")
@@ -43,21 +46,27 @@ func run() error {
 		return err
 	}
 	defer os.RemoveAll(scratch)
-	g, err := newGarden(scratch)
+	b, err := newBuilder(scratch)
 	if err != nil {
 		return err
 	}
 	planted, missed := 0, 0
-	for _, b := range bugs {
-		if !wanted.MatchString(b.name) {
-			continue
+	report := func(name string, try func() (string, error)) {
+		if !wanted.MatchString(name) {
+			return
 		}
 		planted++
-		verdict, err := g.try(b)
+		verdict, err := try()
 		if err != nil {
 			missed, verdict = missed+1, "FAILED: "+err.Error()
 		}
-		fmt.Printf("%-58s %s\n", b.name, verdict)
+		fmt.Printf("%-62s %s\n", name, verdict)
+	}
+	for _, planted := range coreBugs {
+		report(planted.name, func() (string, error) { return b.simulate(planted) })
+	}
+	for _, planted := range outerBugs {
+		report(planted.name, func() (string, error) { return b.test(planted) })
 	}
 	if missed > 0 || planted == 0 {
 		return fmt.Errorf("only %d of %d bugs were caught", planted-missed, planted)
@@ -66,69 +75,82 @@ func run() error {
 	return nil
 }
 
-// garden is where the bugs are planted.
-type garden struct {
-	source  string // kvlock/internal
+// builder makes test binaries, with or without a bug.
+type builder struct {
+	root    string // of the module
 	scratch string
 	clean   string // the simulation with no bug
 }
 
-func newGarden(scratch string) (*garden, error) {
-	dir, err := exec.Command("go", "list", "-f", "{{.Dir}}", simPackage).Output()
+func newBuilder(scratch string) (*builder, error) {
+	root, err := exec.Command("go", "list", "-m", "-f", "{{.Dir}}", module).Output()
 	if err != nil {
 		return nil, fmt.Errorf("run this inside the natslock module: %w", err)
 	}
-	g := &garden{source: filepath.Dir(strings.TrimSpace(string(dir))), scratch: scratch, clean: filepath.Join(scratch, "clean")}
-	return g, build(g.clean)
+	b := &builder{root: strings.TrimSpace(string(root)), scratch: scratch, clean: filepath.Join(scratch, "clean")}
+	return b, build(b.clean, simPackage)
 }
 
-// try returns which check caught a bug, and with which seed.
-func (g *garden) try(b bug) (string, error) {
-	overlay, err := g.plant(b)
+// simulate returns which check caught a bug, and with which seed.
+func (b *builder) simulate(planted bug) (string, error) {
+	planted.file = "kvlock/internal/" + planted.file
+	buggy, err := b.buildWith(planted, simPackage)
 	if err != nil {
 		return "", err
 	}
-	buggy := filepath.Join(g.scratch, "buggy")
-	if err := build(buggy, "-overlay", overlay); err != nil {
-		return "", err
-	}
-	output, _ := simulate(buggy, "-seeds", *seeds)
+	output, _ := b.run(buggy, simPackage, "TestSeeds", "-seeds", *seeds)
 	found := failure.FindStringSubmatch(string(output))
 	if found == nil || found[2] == "panic" {
 		return "", fmt.Errorf("no check caught it: %.300s", output)
 	}
 	seed, check := found[1], found[2]
-	if _, err := simulate(g.clean, "-seed", seed); err != nil {
+	if _, err := b.run(b.clean, simPackage, "TestSeeds", "-seed", seed); err != nil {
 		return "", fmt.Errorf("seed %s also fails without the bug", seed)
 	}
 	return fmt.Sprintf("caught by %q, seed %s", check, seed), nil
 }
 
-// plant writes the changed copy of a file, and returns the overlay that puts it in the file's place.
-func (g *garden) plant(b bug) (overlay string, err error) {
-	original := filepath.Join(g.source, b.file)
+// test expects a bug's test to fail. go test ./... shows that it passes without the bug.
+func (b *builder) test(planted outerBug) (string, error) {
+	buggy, err := b.buildWith(planted.bug, planted.pkg)
+	if err != nil {
+		return "", err
+	}
+	if output, _ := b.run(buggy, planted.pkg, planted.test); !strings.Contains(string(output), "--- FAIL: "+planted.test) {
+		return "", fmt.Errorf("%s did not catch it: %.300s", planted.test, output)
+	}
+	return "caught by " + planted.test, nil
+}
+
+// buildWith builds a package's tests with a changed copy of one file in that file's place.
+func (b *builder) buildWith(planted bug, pkg string) (binary string, err error) {
+	original := filepath.Join(b.root, planted.file)
 	text, err := os.ReadFile(original)
 	if err != nil {
 		return "", err
 	}
-	if n := strings.Count(string(text), b.right); n != 1 {
-		return "", fmt.Errorf("%s has %q %d times, not once: bring bugs.go up to date", b.file, b.right, n)
+	if n := strings.Count(string(text), planted.right); n != 1 {
+		return "", fmt.Errorf("%s has %q %d times, not once: bring bugs.go up to date", planted.file, planted.right, n)
 	}
-	changed, overlay := filepath.Join(g.scratch, "changed.go"), filepath.Join(g.scratch, "overlay.json")
+	changed, overlay := filepath.Join(b.scratch, "changed.go"), filepath.Join(b.scratch, "overlay.json")
 	mapping, err := json.Marshal(map[string]map[string]string{"Replace": {original: changed}})
-	return overlay, errors.Join(err,
-		os.WriteFile(changed, []byte(strings.Replace(string(text), b.right, b.wrong, 1)), 0o600),
-		os.WriteFile(overlay, mapping, 0o600))
+	binary = filepath.Join(b.scratch, "buggy")
+	return binary, errors.Join(err,
+		os.WriteFile(changed, []byte(strings.Replace(string(text), planted.right, planted.wrong, 1)), 0o600),
+		os.WriteFile(overlay, mapping, 0o600),
+		build(binary, pkg, "-overlay", overlay))
 }
 
-func build(binary string, flags ...string) error {
+func build(binary, pkg string, flags ...string) error {
 	args := append([]string{"test", "-c", "-vet=off", "-ldflags=-s -w", "-o", binary}, flags...)
-	if output, err := exec.Command("go", append(args, simPackage)...).CombinedOutput(); err != nil {
+	if output, err := exec.Command("go", append(args, module+"/"+pkg)...).CombinedOutput(); err != nil {
 		return fmt.Errorf("it does not build: %s", output)
 	}
 	return nil
 }
 
-func simulate(binary string, flags ...string) ([]byte, error) {
-	return exec.Command(binary, append([]string{"-test.run=^TestSeeds$", "-test.timeout=10m"}, flags...)...).CombinedOutput()
+func (b *builder) run(binary, pkg, test string, flags ...string) ([]byte, error) {
+	command := exec.Command(binary, append([]string{"-test.run=^" + test + "$", "-test.timeout=10m"}, flags...)...)
+	command.Dir = filepath.Join(b.root, pkg)
+	return command.CombinedOutput()
 }
