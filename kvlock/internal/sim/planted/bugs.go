@@ -75,4 +75,6 @@ type outerBug struct {
 var outerBugs = []outerBug{
 	{bug{"a client that gives up unlocks the lease of a retry", "sidecar/client/giveup.go",
 		`if opts.Lease == "" {`, "if true {"}, "sidecar/client", "TestGivingUpLeavesTheGrantOfARetry"},
+	{bug{"two buckets answer one subject", "sidecar/internal/conflict/announcement.go",
+		"return a.State != withdrawn && cmp.Or(", "return false && cmp.Or("}, "sidecar", "TestTwoBucketsNeverAnswerOneSubject"},
 }
