@@ -55,12 +55,12 @@ func (c *Cluster) join(from *Server, routePorts map[*Server]int) Option {
 		}
 	}
 	// Servers also dial the addresses that they hear of, which would get round the links.
-	deadEnd := StartLink(c.t, address(routePorts[from]))
-	deadEnd.Cut()
+	blackhole := StartLink(c.t, address(routePorts[from]))
+	blackhole.Cut()
 	return func(o *server.Options) {
 		o.Routes = routes
 		o.Cluster = server.ClusterOpts{
-			Name: "natstest", Host: loopback, Port: routePorts[from], Advertise: deadEnd.Addr(), NoAdvertise: true,
+			Name: "natstest", Host: loopback, Port: routePorts[from], Advertise: blackhole.Addr(), NoAdvertise: true,
 		}
 	}
 }
@@ -122,7 +122,7 @@ func (c *Cluster) Isolate(s *Server) {
 	}
 }
 
-// Heal mends every link between the servers.
+// Heal restores every link between the servers.
 func (c *Cluster) Heal() {
 	for _, r := range c.routes {
 		r.link.Heal()

@@ -21,12 +21,12 @@ type Link struct {
 	target   string
 	running  sync.WaitGroup
 
-	mu      sync.Mutex
-	state   linkState
-	changed chan struct{}   // closed at the next change of state
-	life    context.Context // of the connections that are open now
-	drop    context.CancelFunc
-	closed  bool
+	mu         sync.Mutex
+	state      linkState
+	changed    chan struct{}   // closed at the next change of state
+	conns      context.Context // ends the connections that are open now
+	closeConns context.CancelFunc
+	closed     bool
 }
 
 type direction int
@@ -48,7 +48,7 @@ func NewLink(target string) (*Link, error) {
 		return nil, err
 	}
 	l := &Link{listener: listener, target: target, changed: make(chan struct{})}
-	l.life, l.drop = context.WithCancel(context.Background())
+	l.conns, l.closeConns = context.WithCancel(context.Background())
 	l.running.Go(l.accept)
 	return l, nil
 }
@@ -89,9 +89,9 @@ func (l *Link) Heal() { l.change(func(s *linkState) { *s = linkState{} }) }
 func (l *Link) Drop() {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	l.drop()
+	l.closeConns()
 	if !l.closed {
-		l.life, l.drop = context.WithCancel(context.Background())
+		l.conns, l.closeConns = context.WithCancel(context.Background())
 	}
 }
 
@@ -99,7 +99,7 @@ func (l *Link) Drop() {
 func (l *Link) Close() {
 	l.mu.Lock()
 	l.closed = true
-	l.drop()
+	l.closeConns()
 	l.mu.Unlock()
 	l.listener.Close()
 	l.running.Wait()
@@ -120,27 +120,27 @@ func (l *Link) accept() {
 			return
 		}
 		l.mu.Lock()
-		life := l.life
+		ctx := l.conns
 		l.mu.Unlock()
-		l.running.Go(func() { l.carry(life, conn) })
+		l.running.Go(func() { l.proxy(ctx, conn) })
 	}
 }
 
-func (l *Link) carry(ctx context.Context, near net.Conn) {
+func (l *Link) proxy(ctx context.Context, client net.Conn) {
 	ctx, cancel := context.WithCancel(ctx)
 	defer cancel()
-	context.AfterFunc(ctx, func() { near.Close() })
+	context.AfterFunc(ctx, func() { client.Close() })
 	if !l.await(ctx, toTarget, time.Now()) {
 		return
 	}
-	far, err := new(net.Dialer).DialContext(ctx, "tcp", l.target)
+	target, err := new(net.Dialer).DialContext(ctx, "tcp", l.target)
 	if err != nil {
 		return
 	}
-	context.AfterFunc(ctx, func() { far.Close() })
+	context.AfterFunc(ctx, func() { target.Close() })
 	var both sync.WaitGroup
-	both.Go(func() { l.forward(ctx, toTarget, near, far) })
-	both.Go(func() { l.forward(ctx, fromTarget, far, near) })
+	both.Go(func() { l.forward(ctx, toTarget, client, target) })
+	both.Go(func() { l.forward(ctx, fromTarget, target, client) })
 	both.Wait()
 }
 
@@ -149,12 +149,12 @@ type chunk struct {
 	sent time.Time
 }
 
-// forward goes on after a failed write, so that a receiver's death does not hide what it had sent the other way.
-func (l *Link) forward(ctx context.Context, way direction, from, to net.Conn) {
+// forward ignores a failed write. Closing both directions then would lose what the receiver had sent before it died.
+func (l *Link) forward(ctx context.Context, dir direction, from, to net.Conn) {
 	chunks := make(chan chunk, chunksInFlight)
 	l.running.Go(func() { read(from, chunks) })
 	for c := range chunks {
-		if l.await(ctx, way, c.sent) && len(c.data) > 0 {
+		if l.await(ctx, dir, c.sent) && len(c.data) > 0 {
 			_, _ = to.Write(c.data)
 		}
 	}
@@ -174,13 +174,13 @@ func read(from net.Conn, chunks chan<- chunk) {
 }
 
 // await blocks until something that was sent at the given time may pass, and reports whether it still should.
-func (l *Link) await(ctx context.Context, way direction, sent time.Time) bool {
+func (l *Link) await(ctx context.Context, dir direction, sent time.Time) bool {
 	for ctx.Err() == nil {
 		l.mu.Lock()
 		state, changed := l.state, l.changed
 		l.mu.Unlock()
 		var due <-chan time.Time
-		if !state.cut[way] {
+		if !state.cut[dir] {
 			left := time.Until(sent.Add(state.delay))
 			if left <= 0 {
 				return true

@@ -16,7 +16,7 @@ import (
 const (
 	loopback = "127.0.0.1"
 
-	patience     = time.Minute // generous: only a failing test waits this long
+	timeout      = time.Minute // generous: only a failing test waits this long
 	pollInterval = 10 * time.Millisecond
 
 	// Below the range that kernels give to outgoing connections, so a stopped server finds its port still free.
@@ -24,7 +24,7 @@ const (
 	portAttempts        = 100
 )
 
-// A process goes through the ports in order, so that it hands none out twice, and starts where others likely do not.
+// A process tries the ports in order, so it hands none out twice. It starts at a random one, to keep clear of other processes.
 var (
 	portOffset = rand.IntN(lastPort - firstPort)
 	portsTried atomic.Int64
@@ -33,9 +33,9 @@ var (
 // WaitFor returns once condition holds, and fails the test with what it waited for after a minute.
 func WaitFor(t testing.TB, what string, condition func() bool) {
 	t.Helper()
-	for deadline := time.Now().Add(patience); !condition(); time.Sleep(pollInterval) {
+	for deadline := time.Now().Add(timeout); !condition(); time.Sleep(pollInterval) {
 		if time.Now().After(deadline) {
-			t.Fatalf("waited %v for %s", patience, what)
+			t.Fatalf("waited %v for %s", timeout, what)
 		}
 	}
 }

@@ -106,7 +106,7 @@ func (s *Server) Restart() {
 	}
 	s.current.Store(started)
 	started.Start()
-	if !started.ReadyForConnections(patience) {
+	if !started.ReadyForConnections(timeout) {
 		s.t.Fatalf("the NATS server on %s did not start", s.Addr())
 	}
 }
@@ -133,7 +133,7 @@ func Connect(t testing.TB, urls string, options ...nats.Option) *nats.Conn {
 	t.Helper()
 	defaults := []nats.Option{
 		nats.MaxReconnects(-1), nats.ReconnectWait(reconnectWait), nats.ReconnectJitter(0, 0),
-		nats.ReconnectBufSize(-1), nats.Timeout(patience / 6),
+		nats.ReconnectBufSize(-1), nats.Timeout(timeout / 6),
 	}
 	nc, err := nats.Connect(urls, append(defaults, options...)...)
 	if err != nil {

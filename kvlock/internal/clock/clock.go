@@ -11,8 +11,8 @@ const (
 	// Margin is how far the clocks of the NATS servers may differ.
 	Margin = 100 * time.Millisecond
 
-	// Coarse is the round trip above which a reading is worth taking again. An estimate that is
-	// as wide lengthens leases by that much, and misdates a waiter's arrival by half of it.
+	// Coarse is the round trip above which it is worth asking for the time again. An estimate is as
+	// uncertain as its round trip is long. Leases grow by that much, and a waiter's arrival is off by half of it.
 	Coarse = 10 * time.Millisecond
 
 	// driftDivisor bounds how fast a monotonic clock and a server's run apart: by one part in this many.
@@ -46,46 +46,47 @@ func (t Time) Sub(u Time) time.Duration { return time.Duration(t-u) * time.Micro
 // Shown returns t as replies have it: in UTC, to the millisecond.
 func (t Time) Shown() time.Time { return time.UnixMicro(int64(t)).UTC().Truncate(time.Millisecond) }
 
-// Interval is what a sidecar knows of the server's time. Early is never ahead of the
-// fastest server's clock, and Late never behind the slowest's.
+// Interval is what a sidecar knows of the server's time. The true time lies between the two: Early is never
+// ahead of the fastest server's clock, and Late is never behind the slowest's.
 type Interval struct{ Early, Late Time }
 
 // Middle is the best guess.
 func (i Interval) Middle() Time { return i.Early + (i.Late-i.Early)/2 }
 
-// Estimate follows the server's time. The zero value knows nothing.
+// Estimate tracks the server's time. The zero value knows nothing.
 type Estimate struct {
-	at   Instant
-	then Interval
+	observedAt Instant
+	observed   Interval // the server's time at observedAt
 }
 
-// Known reports whether the server has been heard.
-func (e *Estimate) Known() bool { return e.at != 0 }
+// Known reports whether Observe has been called.
+func (e *Estimate) Known() bool { return e.observedAt != 0 }
 
-// Observe takes in a time that the server read between sent and received.
+// Observe takes a time that the server read between sent and received. If that agrees with the
+// estimate, it narrows it. If not, the server's clock has been set, and it replaces the estimate.
 func (e *Estimate) Observe(sent, received Instant, server Time) {
 	trip := received.Sub(sent)
 	seen := Interval{Early: server, Late: server.Add(trip+trip/driftDivisor) + 2} // both terms were rounded down
 	if old := e.At(received); e.Known() && old.Early <= seen.Late && seen.Early <= old.Late {
 		seen = Interval{Early: max(old.Early, seen.Early), Late: min(old.Late, seen.Late)}
 	}
-	e.at, e.then = received, seen
+	e.observedAt, e.observed = received, seen
 }
 
 // Improvable reports whether the estimate is coarse, and a reading with this round trip would narrow it by much.
 func (e *Estimate) Improvable(trip time.Duration) bool {
-	return e.then.Late.Sub(e.then.Early) > max(Coarse, 2*trip)
+	return e.observed.Late.Sub(e.observed.Early) > max(Coarse, 2*trip)
 }
 
 // At returns the server's time at an instant, past or present.
 func (e *Estimate) At(instant Instant) Interval {
-	passed := instant.Sub(e.at)
+	passed := instant.Sub(e.observedAt)
 	drift := passed.Abs()/driftDivisor + time.Microsecond
-	return Interval{Early: e.then.Early.Add(passed - drift), Late: e.then.Late.Add(passed + drift)}
+	return Interval{Early: e.observed.Early.Add(passed - drift), Late: e.observed.Late.Add(passed + drift)}
 }
 
-// When returns an instant after now at which to look whether t has surely come.
-// For a distant t it is a little too soon, so that a better estimate is used for the rest.
+// When returns when to wake up and check whether the server's time has surely reached t. It is always after now.
+// For a distant t it is a little early, so that the rest of the wait is worked out from a newer estimate.
 func (e *Estimate) When(now Instant, t Time) Instant {
 	left := max(t.Sub(e.At(now).Early), 0)
 	return now.Add(left - left/(driftDivisor/4) + 100*time.Microsecond)

@@ -16,116 +16,119 @@ const (
 	batchSequenceHeader = "Nats-Batch-Sequence"
 	batchCommitHeader   = "Nats-Batch-Commit"
 
-	firstToShareFsync = "2.15.0" // an older server syncs each write of a batch
+	minBatchVersion = "2.15.0" // an older server syncs each write of a batch, so a batch gains nothing
 
-	// A batch costs the server about six fsyncs, so writes wait for one only behind this many single ones.
+	// A batch costs the server about six fsyncs. So writes go singly until maxSingles of them are in
+	// flight, and a batch is sent only when at least minBatch more are waiting.
 	maxSingles = 12
 	minBatch   = 8
-	// singlesAfterRefusal is how many writes go singly after a batch was refused, which wastes all that is in it.
-	singlesAfterRefusal = 512
+	// One conflict fails a whole batch. So after a refused batch, this many writes go singly.
+	unbatchedAfterRefusal = 512
 )
 
-// batcher lets the writes of different keys share an fsync. Replicated buckets do that by themselves; a single replica does not.
+// batcher lets the writes of different keys share an fsync. A replicated bucket does that by itself, but a single replica does not.
+// It has no goroutine of its own: the first writer of each batch sends it.
 type batcher struct {
 	store *Store
 
-	mu       sync.Mutex
-	singles  int       // in flight
-	batching bool      // a batch is in flight
-	waiting  []*queued // only while something is in flight; the caller bounds how many write at once
-	resting  int       // writes that are yet to go singly
+	mu        sync.Mutex
+	singles   int            // single writes in flight
+	batching  bool           // a batch is in flight
+	waiting   []*queuedWrite // only while something is in flight; the caller bounds how many write at once
+	unbatched int            // how many more writes must go singly
 }
 
-// queued is a write whose goroutine waits to be told what to do.
-type queued struct {
+// queuedWrite is a write whose goroutine waits for its next instruction.
+type queuedWrite struct {
 	Write
-	told chan order
+	next chan instruction
 }
 
-// order has a queued write's goroutine send a batch, send the write alone, or return a result.
-type order struct {
-	batch    []*queued
+// instruction is one of three things: send this batch, send the write alone, or return this result.
+type instruction struct {
+	batch    []*queuedWrite
 	alone    bool
 	revision uint64
 	err      error
 }
 
-func batchingPays(config *jetstream.StreamConfig) bool {
-	return config.Replicas == 1 && config.AllowAtomicPublish && !isOlder(config.Metadata[versionKey], firstToShareFsync)
+func batchesShareFsync(config *jetstream.StreamConfig) bool {
+	return config.Replicas == 1 && config.AllowAtomicPublish && !isOlder(config.Metadata[versionKey], minBatchVersion)
 }
 
 func (b *batcher) write(ctx context.Context, w Write) (uint64, error) {
-	q := &queued{Write: w, told: make(chan order, 1)}
-	b.change(func() { b.waiting = append(b.waiting, q) })
+	q := &queuedWrite{Write: w, next: make(chan instruction, 1)}
+	b.update(func() { b.waiting = append(b.waiting, q) })
 	for {
-		switch o := b.await(ctx, q); {
-		case o.batch != nil:
-			b.sendBatch(ctx, o.batch)
-		case o.alone:
-			defer b.change(func() { b.singles-- })
-			return b.store.publish(ctx, b.store.checked(w))
+		switch next := b.await(ctx, q); {
+		case next.batch != nil:
+			b.sendBatch(ctx, next.batch)
+		case next.alone:
+			defer b.update(func() { b.singles-- })
+			return b.store.publish(ctx, b.store.checkedMessage(w))
 		default:
-			return o.revision, o.err
+			return next.revision, next.err
 		}
 	}
 }
 
-// await outlasts ctx only for a write that has been taken, whose batch has the context of an older write.
-func (b *batcher) await(ctx context.Context, q *queued) order {
+// await returns the write's next instruction. If ctx ends when the write is already in a batch, it still waits for
+// that batch. This is brief, as the batch runs under the context of an older write.
+func (b *batcher) await(ctx context.Context, q *queuedWrite) instruction {
 	select {
-	case o := <-q.told:
-		return o
+	case next := <-q.next:
+		return next
 	case <-ctx.Done():
 	}
-	b.change(func() {
+	b.update(func() {
 		if i := slices.Index(b.waiting, q); i >= 0 {
 			b.waiting = slices.Delete(b.waiting, i, i+1)
-			q.told <- order{err: ctx.Err()}
+			q.next <- instruction{err: ctx.Err()}
 		}
 	})
-	return <-q.told
+	return <-q.next
 }
 
-// change makes a change under the mutex, and then starts what may start.
-func (b *batcher) change(f func()) {
+// update calls f under the mutex, and then starts the batch or the single writes that may now go.
+func (b *batcher) update(f func()) {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	f()
-	if !b.batching && b.resting == 0 && len(b.waiting) >= minBatch {
-		b.waiting[0].told <- order{batch: b.waiting}
+	if !b.batching && b.unbatched == 0 && len(b.waiting) >= minBatch {
+		b.waiting[0].next <- instruction{batch: b.waiting}
 		b.batching, b.waiting = true, nil
 	}
-	for len(b.waiting) > 0 && (b.resting > 0 || !b.batching && b.singles < maxSingles) {
-		b.waiting[0].told <- order{alone: true}
-		b.singles, b.resting, b.waiting = b.singles+1, max(b.resting-1, 0), b.waiting[1:]
+	for len(b.waiting) > 0 && (b.unbatched > 0 || !b.batching && b.singles < maxSingles) {
+		b.waiting[0].next <- instruction{alone: true}
+		b.singles, b.unbatched, b.waiting = b.singles+1, max(b.unbatched-1, 0), b.waiting[1:]
 	}
 }
 
-func (b *batcher) sendBatch(ctx context.Context, batch []*queued) {
+func (b *batcher) sendBatch(ctx context.Context, batch []*queuedWrite) {
 	last, err := b.store.publishBatch(ctx, batch)
 	refused := errors.Is(err, ErrRefused) || hasCode(err, codeBatchesOff, codeBatchIncomplete, codeBatchTooLarge, codeTooManyBatches)
-	b.change(func() {
-		if b.batching = false; refused { // the refusal does not name the key
-			b.waiting, b.resting = append(batch, b.waiting...), len(batch)+singlesAfterRefusal
+	b.update(func() {
+		if b.batching = false; refused { // nothing was stored, and the refusal does not name the key, so each write is sent again alone
+			b.waiting, b.unbatched = append(batch, b.waiting...), len(batch)+unbatchedAfterRefusal
 		}
 	})
 	for i, q := range batch {
 		if err == nil {
-			q.told <- order{revision: last - uint64(len(batch)-1-i)}
+			q.next <- instruction{revision: last - uint64(len(batch)-1-i)}
 		} else if !refused {
-			q.told <- order{err: err}
+			q.next <- instruction{err: err}
 		}
 	}
 }
 
-// publishBatch returns the last of the writes' revisions, which follow each other.
-func (s *Store) publishBatch(ctx context.Context, batch []*queued) (last uint64, err error) {
+// publishBatch returns the revision of the last write. The writes of a batch get consecutive revisions.
+func (s *Store) publishBatch(ctx context.Context, batch []*queuedWrite) (last uint64, err error) {
 	if _, err := s.usable(); err != nil {
 		return 0, err
 	}
 	id := rand.Text()
 	for i, q := range batch {
-		msg := s.checked(q.Write)
+		msg := s.checkedMessage(q.Write)
 		msg.Header.Set(batchIDHeader, id)
 		msg.Header.Set(batchSequenceHeader, strconv.Itoa(i+1))
 		if i == len(batch)-1 {

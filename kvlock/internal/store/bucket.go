@@ -13,7 +13,7 @@ import (
 
 // Info is what the server says of the bucket.
 type Info struct {
-	Now    time.Time // by the server's clock, between the question and the answer
+	Now    time.Time // by the server's clock, between the request and the reply
 	Domain string
 	Unsafe []string // the settings that can lose a lock
 
@@ -27,29 +27,30 @@ type Info struct {
 	Bytes, MaxBytes int64 // MaxBytes is 0 for no limit
 
 	MaxValue   int    // the largest value that can be both written and read back, under any key
-	HintPrefix string // differs for a bucket that has been created anew
+	HintPrefix string // has the ID in it
 }
 
 // Describe asks about the bucket, and changes nothing.
 func (s *Store) Describe(ctx context.Context) (Info, error) {
-	found, err := s.look(ctx)
+	found, err := s.fetchState(ctx)
 	return found.info, err
 }
 
-// Refresh asks about the bucket, and lets reads and writes go to it for as long as it is safe.
+// Refresh asks about the bucket. Reads and writes are allowed from then on if the bucket is safe, and refused if it is not.
+// Only one goroutine may call it.
 func (s *Store) Refresh(ctx context.Context) (Info, error) {
 	if version := s.nc.ConnectedServerVersion(); version != "" { // it is empty while there is no connection
 		if err := checkVersion("the connected server", version); err != nil {
-			return Info{}, s.shut(err)
+			return Info{}, s.disable(err)
 		}
 	}
 	written := s.usage.written.Load()
-	found, err := s.look(ctx)
+	found, err := s.fetchState(ctx)
 	if err != nil {
 		return Info{}, err
 	}
 	if err := s.check(&found.info); err != nil {
-		return Info{}, s.shut(err)
+		return Info{}, s.disable(err)
 	}
 	before := s.state.Load()
 	if found.copies = before.copies; found.info.ID != before.info.ID {
@@ -72,14 +73,14 @@ func (s *Store) check(info *Info) error {
 	return nil
 }
 
-func (s *Store) shut(why error) error {
+func (s *Store) disable(why error) error {
 	closed := *s.state.Load()
 	closed.err = why
 	s.state.Store(&closed)
 	return why
 }
 
-func (s *Store) look(ctx context.Context) (state, error) {
+func (s *Store) fetchState(ctx context.Context) (state, error) {
 	if !s.nc.IsConnected() {
 		return state{}, errNotConnected
 	}
@@ -93,7 +94,7 @@ func (s *Store) look(ctx context.Context) (state, error) {
 		return state{}, fmt.Errorf("JetStream does not answer: %w", err)
 	}
 	info := stream.CachedInfo()
-	return state{stream: stream, info: s.infoOf(info), batches: batchingPays(&info.Config)}, nil
+	return state{stream: stream, info: s.infoOf(info), batches: batchesShareFsync(&info.Config)}, nil
 }
 
 func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {

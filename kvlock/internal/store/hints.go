@@ -12,7 +12,7 @@ import (
 
 const signalHeader = "Natslock-Signal"
 
-// Hint is news of a key. It may be dropped, late or out of order.
+// Hint is a write to a key that the server has republished, or a signal from another sidecar. It may be dropped, late or out of order.
 type Hint struct {
 	Key      string
 	Revision uint64 // of Value; 0 where Value is another sidecar's signal, and not stored

@@ -15,12 +15,12 @@ import (
 )
 
 const (
-	namesInFlight = 4096
-	maxSilence    = 250 * time.Millisecond // after which the server is asked whether the rest have expired
-	consumerIdle  = 10 * time.Second       // after which the server removes one that was left behind
+	maxPullBatch        = 4096
+	pullTimeout         = 250 * time.Millisecond // with no message for this long, the server is asked whether any are left
+	consumerIdleTimeout = 10 * time.Second       // the server removes a consumer that has been left unused for this long
 )
 
-var errNamesLost = errors.New("some of the bucket's names were lost on the way")
+var errKeysLost = errors.New("some of the bucket's keys were lost on the way")
 
 // Keys returns the keys that have a value and that wanted accepts, in order.
 func (s *Store) Keys(ctx context.Context, wanted func(key string) bool) (keys []string, err error) {
@@ -31,10 +31,11 @@ func (s *Store) Keys(ctx context.Context, wanted func(key string) bool) (keys []
 	if err != nil {
 		return nil, err
 	}
-	// A reply over max_payload makes a leaf node drop its link. The names are shorter than what is stored.
-	subjects := s.subjectsAtOnce
+	// The stream's info has all subjects in one reply, and a reply over max_payload makes a leaf node drop its link.
+	// The subjects are part of the stored bytes, so they surely fit only if the whole bucket would.
+	subjects := s.subjectsFromInfo
 	if stream.CachedInfo().State.Bytes > uint64(s.maxMessage()) {
-		subjects = s.subjectsInTurn
+		subjects = s.subjectsFromConsumer
 	}
 	err = subjects(ctx, stream, func(subject string) {
 		if key, ok := keyname.Unescape(strings.TrimPrefix(subject, s.keyPrefix)); ok && wanted(key) {
@@ -45,7 +46,7 @@ func (s *Store) Keys(ctx context.Context, wanted func(key string) bool) (keys []
 	return slices.Compact(keys), err
 }
 
-func (s *Store) subjectsAtOnce(ctx context.Context, stream jetstream.Stream, visit func(subject string)) error {
+func (s *Store) subjectsFromInfo(ctx context.Context, stream jetstream.Stream, visit func(subject string)) error {
 	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(s.keyPrefix+"*"))
 	if err != nil {
 		return err
@@ -56,10 +57,10 @@ func (s *Store) subjectsAtOnce(ctx context.Context, stream jetstream.Stream, vis
 	return nil
 }
 
-// subjectsInTurn reads to the stream's end, so a key that is written meanwhile comes later, or twice.
-func (s *Store) subjectsInTurn(ctx context.Context, stream jetstream.Stream, visit func(subject string)) error {
+// subjectsFromConsumer reads to the stream's end, so a key that is written meanwhile comes later, or twice.
+func (s *Store) subjectsFromConsumer(ctx context.Context, stream jetstream.Stream, visit func(subject string)) error {
 	config := jetstream.ConsumerConfig{
-		HeadersOnly: true, AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdle,
+		HeadersOnly: true, AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdleTimeout,
 	}
 	consumer, err := stream.CreateConsumer(ctx, config)
 	if hasCode(err, codeNoTier) {
@@ -73,16 +74,16 @@ func (s *Store) subjectsInTurn(ctx context.Context, stream jetstream.Stream, vis
 	return readSubjects(ctx, consumer, visit)
 }
 
-// readSubjects uses no FetchNoWait, which drops what a slow link has not brought within a second.
+// readSubjects avoids FetchNoWait, which drops the messages that take over a second to arrive.
 func readSubjects(ctx context.Context, consumer jetstream.Consumer, visit func(subject string)) error {
-	serverLimit := cmp.Or(consumer.CachedInfo().Config.MaxRequestBatch, namesInFlight) // its max_request_batch, if it has one
-	messages, err := consumer.Messages(jetstream.PullMaxMessages(min(namesInFlight, serverLimit)))
+	serverLimit := cmp.Or(consumer.CachedInfo().Config.MaxRequestBatch, maxPullBatch) // its max_request_batch, if it has one
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(min(maxPullBatch, serverLimit)))
 	if err != nil {
 		return err
 	}
 	defer messages.Stop()
 	for seen := uint64(0); ctx.Err() == nil; {
-		message, err := messages.Next(jetstream.NextMaxWait(maxSilence))
+		message, err := messages.Next(jetstream.NextMaxWait(pullTimeout))
 		if errors.Is(err, nats.ErrTimeout) {
 			if info, err := consumer.Info(ctx); err != nil || info.NumPending == 0 && info.Delivered.Consumer == seen {
 				return err
@@ -91,11 +92,11 @@ func readSubjects(ctx context.Context, consumer jetstream.Consumer, visit func(s
 		} else if err != nil {
 			return err
 		}
-		about, err := message.Metadata()
-		if seen++; err != nil || about.Sequence.Consumer != seen {
-			return errNamesLost
+		metadata, err := message.Metadata()
+		if seen++; err != nil || metadata.Sequence.Consumer != seen {
+			return errKeysLost
 		}
-		if visit(message.Subject()); about.NumPending == 0 {
+		if visit(message.Subject()); metadata.NumPending == 0 {
 			return nil
 		}
 	}

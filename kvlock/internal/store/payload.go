@@ -18,7 +18,7 @@ const (
 // maxMessage is the largest message that may cross a leaf link. A larger one makes the receiving server drop the link.
 func (s *Store) maxMessage() int { return int(min(s.nc.MaxPayload(), defaultMaxPayload)) }
 
-// maxValue goes by a read's reply, which has the value in base64 and so is larger than the write.
+// maxValue is set by a read's reply. That has the value in base64, so it is a third larger than the write.
 func (s *Store) maxValue() int {
 	room := s.maxMessage() - readReplyEnvelope - len(s.keyPrefix) - maxEscapedKey
 	return base64.StdEncoding.DecodedLen(max(room, 0))

@@ -29,7 +29,7 @@ func TestTheLargestValueIsReadAcrossALeafLink(t *testing.T) {
 			if err != nil {
 				t.Fatal(err)
 			}
-			batch := []*queued{{Write: Write{Key: key, Value: value, Expect: first, TTL: 200 * 365 * 24 * time.Hour}}}
+			batch := []*queuedWrite{{Write: Write{Key: key, Value: value, Expect: first, TTL: 200 * 365 * 24 * time.Hour}}}
 			if _, err := atLeaf.publishBatch(t.Context(), batch); err != nil {
 				t.Fatal(err)
 			}

@@ -12,7 +12,7 @@ const bucketIDLength = 8
 
 func (s *Store) hintRoot() string { return "natslock.hint." + s.bucket + "." }
 
-// settings returns those of a new bucket. Its hints carry a random id, since they cross
+// settings returns the settings of a new bucket. Its hints carry a random id, since they cross
 // leaf links, beyond which another bucket may have the same name.
 func (s *Store) settings(replicas int, firstRevision uint64) jetstream.StreamConfig {
 	return jetstream.StreamConfig{

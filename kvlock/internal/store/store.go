@@ -11,7 +11,8 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 )
 
-// A write that returns an error other than these may have landed, or may yet. So may one that a deposed leader refuses.
+// A write that returns any error but ErrRefused or ErrNotSent may have been stored, or may be later.
+// Even ErrRefused is no proof during a failover: the old leader can refuse a write that the new one stores.
 var (
 	ErrRefused  = errors.New("the key has another revision, or another write is in flight")
 	ErrNotSent  = errors.New("nothing was sent")
@@ -22,7 +23,7 @@ var (
 	errNotOpen      = errors.New("the bucket is not open yet")
 )
 
-// notSent is ErrNotSent in the words of its cause.
+// notSent matches ErrNotSent, and has the message of its cause.
 type notSent struct{ error }
 
 func (notSent) Is(target error) bool { return target == ErrNotSent }
@@ -46,7 +47,7 @@ type Store struct {
 	unreadable    atomic.Pointer[string] // the last key that had no copy
 }
 
-// state is what the last look at the bucket found.
+// state is what the last Refresh found.
 type state struct {
 	stream  jetstream.Stream
 	info    Info

@@ -42,7 +42,7 @@ func (s *Store) Write(ctx context.Context, w Write) (revision uint64, err error)
 		return 0, err
 	}
 	if w.Contested || !current.batches {
-		revision, err = s.publish(ctx, s.checked(w))
+		revision, err = s.publish(ctx, s.checkedMessage(w))
 	} else {
 		revision, err = s.batcher.write(ctx, w)
 	}
@@ -60,7 +60,7 @@ func (s *Store) Probe(ctx context.Context) (revision uint64, err error) {
 	return s.publish(ctx, s.message(probeName, nil, probeTTL))
 }
 
-func (s *Store) checked(w Write) *nats.Msg {
+func (s *Store) checkedMessage(w Write) *nats.Msg {
 	msg := s.message(keyname.Escape(w.Key), w.Value, w.TTL)
 	msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(w.Expect, 10))
 	return msg
