@@ -23,6 +23,8 @@ const (
 	// These follow a bucket's hint prefix. They have two tokens, so a subscription to keys' hints does not match them.
 	copyRequestSubject = "copy.request"
 	copyReplyPrefix    = "copy.reply-"
+	// copyHeader has a reply's revision. It tells a sidecar's reply from that of a service or stream with a wide subscription.
+	copyHeader = "Natslock-Copy-Of"
 
 	copyTimeout     = 500 * time.Millisecond
 	maxCopyRequests = 1024 // that wait to be answered; more are dropped
@@ -108,11 +110,15 @@ func (s *Store) findCopy(ctx context.Context, key string, revision uint64) (valu
 	_ = s.nc.PublishMsg(request) // if it is not sent, no reply comes
 	ctx, cancel := context.WithTimeout(ctx, copyTimeout)
 	defer cancel()
-	reply, err := replies.NextMsgWithContext(ctx)
-	if err != nil {
-		return nil, false
+	for {
+		reply, err := replies.NextMsgWithContext(ctx)
+		if err != nil {
+			return nil, false
+		}
+		if reply.Header.Get(copyHeader) == request.Header.Get(jetstream.SequenceHeader) {
+			return reply.Data, true
+		}
 	}
-	return reply.Data, true
 }
 
 // ServeCopies answers other sidecars' requests for copies, and drops the copies that have expired, until ctx ends.
@@ -145,6 +151,7 @@ func (s *Store) answerCopyRequest(request *nats.Msg) {
 		return
 	}
 	if value, found := current.copies.get(string(request.Data), revision); found {
-		_ = request.Respond(value) // the asker times out, and tries again
+		reply := &nats.Msg{Header: nats.Header{copyHeader: {strconv.FormatUint(revision, 10)}}, Data: value}
+		_ = request.RespondMsg(reply) // if it is not sent, the other sidecar times out and tries again
 	}
 }

@@ -63,3 +63,15 @@ func TestAReadFromCopiesOnAReplicatedBucket(t *testing.T) {
 		t.Error("the copy was stored under the reply subject")
 	}
 }
+
+// An empty value is a free key, so a service that answers every request must not be taken for a sidecar.
+func TestAStrangersReplyIsNoCopy(t *testing.T) {
+	t.Parallel()
+	s := openStore(t, natstest.Start(t).Connect())
+	if _, err := s.nc.Subscribe("natslock.>", func(m *nats.Msg) { _ = m.Respond(nil) }); err != nil {
+		t.Fatal(err)
+	}
+	if value, found := s.findCopy(t.Context(), "k", 1); found {
+		t.Errorf("got the copy %q", value)
+	}
+}

@@ -64,7 +64,7 @@ func (s *Store) readStored(ctx context.Context, name string) (value []byte, revi
 	if s.readingCopies.CompareAndSwap(true, false) {
 		s.Log.Info("the server serves reads again")
 	}
-	if err != nil {
+	if stored == nil {
 		return nil, 0, nil
 	}
 	return stored.Data, stored.Sequence, nil
@@ -85,9 +85,10 @@ func (s *Store) readCopy(ctx context.Context, key string) (value []byte, revisio
 			s.Log.Warn("the server refuses reads, as JetStream's meta group has no leader; " +
 				"until it has one, a key can be used only while the sidecar that last wrote it runs")
 		}
-		if revision == 0 {
+		switch revision {
+		case 0:
 			return nil, 0, nil
-		} else if revision == missing {
+		case missing:
 			return nil, 0, errNoCopy
 		}
 		if value, found := s.findCopy(ctx, key, revision); found {
