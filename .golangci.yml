@@ -21,6 +21,9 @@ linters:
       ignore-rules: [cancelled, cancelling]
   exclusions:
     presets: [std-error-handling]
+    rules:
+      # staticcheck knows the tags of encoding/json only, and the record uses JSON v2.
+      - {path: kvlock/internal/record/, linters: [staticcheck], text: "unknown `embed` tag option"}
 issues:
   max-issues-per-linter: 0
   max-same-issues: 0
