@@ -21,6 +21,8 @@ import (
 
 	"github.com/natslock/natslock/kvlock/internal/health"
 	"github.com/natslock/natslock/kvlock/internal/loop"
+	"github.com/natslock/natslock/kvlock/internal/notify"
+	"github.com/natslock/natslock/kvlock/internal/peers"
 	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
 	"github.com/natslock/natslock/kvlock/internal/scan"
@@ -59,6 +61,11 @@ type Options struct {
 	Name   string       // what others are shown as a holder's sidecar; the default is the host's name
 	Logger *slog.Logger // the default is slog.Default()
 
+	// NotifyAllow lists the URL prefixes under which a ticket's notify_url may be. With none, it is refused.
+	NotifyAllow []string
+	// NotifyAuthorization is sent as the Authorization header of each such notice.
+	NotifyAuthorization string
+
 	// OnEnded is called for each ending of a grant that this Locker records. It must not block.
 	OnEnded func(how protocol.Ending, held time.Duration)
 }
@@ -93,6 +100,8 @@ type Locker struct {
 	scanner *scan.Scanner
 	watches *watch.Hub
 	health  *health.Monitor
+	peers   *peers.Tracker
+	notices *notify.Sender
 	replies serial.Queue  // makes every call to the caller's code
 	scans   chan struct{} // has an element for each list or watch that is not answered yet
 
@@ -111,9 +120,18 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	}
 	l := &Locker{options: options, log: cmp.Or(options.Logger, slog.Default()), scans: make(chan struct{}, maxOpenScans)}
 	bucket.Log = l.log
+	l.notices, err = notify.New(notify.Config{Conn: nc, Log: l.log, Allow: options.NotifyAllow, Authorization: options.NotifyAuthorization})
+	if err != nil {
+		return nil, err
+	}
+	id := rand.Text()[:nodeIDLength]
 	l.life, l.end = context.WithCancelCause(context.Background())
 	l.loop = loop.Start(loop.Config{
-		ID: rand.Text()[:nodeIDLength], Name: options.shownName(), Store: bucket, Log: l.log, Replies: &l.replies, OnTransition: l.report,
+		ID: id, Name: options.shownName(), Store: bucket, Log: l.log, Replies: &l.replies, OnTransition: l.report,
+		Notify: l.notices.Send, BeforeTickets: func() { l.peers.Serve() },
+	})
+	l.peers = peers.New(peers.Config{
+		ID: id, Store: bucket, Log: l.log, Healthy: func() bool { return l.health.Err() == nil }, SetAlive: l.loop.SetPeers, Adopt: l.loop.Adopt,
 	})
 	l.scanner = scan.New(bucket, l.loop.ServerClock)
 	l.watches = watch.New(watch.Config{Store: bucket, Scanner: l.scanner, Clock: l.loop.ServerClock, Replies: &l.replies})
@@ -121,12 +139,14 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	l.direct = l.NewSession(SessionOptions{PID: os.Getpid(), Connectionless: true})
 	l.background.Go(l.health.Run)
 	l.background.Go(func() { l.watches.Run(l.life) })
+	l.background.Go(func() { l.peers.Run(l.life) })
 	l.background.Go(func() { bucket.ServeCopies(l.life) })
 	return l, nil
 }
 
 func (l *Locker) catchUp(bucket store.Info) {
 	l.loop.CatchUp()
+	l.peers.CatchUp()
 	l.watches.CatchUp(bucket.ID)
 }
 
@@ -160,12 +180,14 @@ func (l *Locker) Ping(ctx context.Context) error { return l.health.Ping(ctx) }
 // Domain returns the JetStream domain that holds the bucket, or "" for none. It is known once the bucket is open.
 func (l *Locker) Domain() string { return cmp.Or(l.health.Info().Domain, l.options.Domain) }
 
-// Close answers the open requests and stops the renewals. It releases no lock.
+// Close answers the open requests and stops the renewals. It releases no lock and ends no ticket.
 func (l *Locker) Close() {
 	l.closing.Do(func() {
 		l.loop.Close(stopping, closeWithin)
 		l.end(errors.New(stopping))
 		l.background.Wait()
+		l.peers.Leave()
+		l.notices.Close()
 		l.awaitScans()
 		l.replies.Wait()
 	})
@@ -179,7 +201,23 @@ type Stats struct {
 
 	Waiters  int // queued here now
 	BusyKeys int // with a request, a bound lock or a write open here now
+
+	// What this Locker's writes have done to tickets.
+	TicketsMade, TicketsGranted, TicketsTimedOut, TicketsCancelled, MissedTurns uint64
+
+	NoticesSent, NoticesFailed uint64 // each repeat counts
 }
 
 // Stats returns the figures as they are now.
-func (l *Locker) Stats() Stats { return Stats(l.loop.Stats()) }
+func (l *Locker) Stats() Stats {
+	s, notices := l.loop.Stats(), l.notices.Stats()
+	return Stats{
+		Writes: s.Writes, Reads: s.Reads, Conflicts: s.Conflicts, StoreErrors: s.StoreErrors, Waiters: s.Waiters, BusyKeys: s.BusyKeys,
+		TicketsMade: s.Tickets.Made, TicketsGranted: s.Tickets.Granted, TicketsTimedOut: s.Tickets.TimedOut,
+		TicketsCancelled: s.Tickets.Cancelled, MissedTurns: s.Tickets.MissedTurns, NoticesSent: notices.Sent, NoticesFailed: notices.Failed,
+	}
+}
+
+// NoticeProblem returns why the last notice that failed did so, or nil if none has. The NATS server reports a
+// denied subject to the connection's error handler instead.
+func (l *Locker) NoticeProblem() error { return l.notices.Problem() }

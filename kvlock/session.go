@@ -1,6 +1,7 @@
 package kvlock
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 
@@ -41,7 +42,8 @@ func (l *Locker) NewSession(options SessionOptions) *Session {
 }
 
 // Do serves one request that needs no connection, and returns its answer. If ctx ends first, the request
-// is withdrawn: a lock request is then answered as cancelled, and leaves no grant behind.
+// is withdrawn: a lock request is then answered as cancelled, and leaves no grant behind. One for a
+// ticket, or an await, is answered unavailable instead: the ticket or its grant stays, and a repeat finds it.
 func (l *Locker) Do(ctx context.Context, request protocol.Request) protocol.Reply {
 	answer := make(chan protocol.Reply, 1)
 	request.Events = false
@@ -58,13 +60,13 @@ func (s *Session) Submit(request protocol.Request, send func(protocol.Reply)) {
 
 func (s *Session) submit(asked protocol.Request, send func(protocol.Reply)) (withdraw func()) {
 	request, fault := asked.Checked()
-	if request.Op == protocol.OpLock && request.Lease == "" {
+	if request.Op == protocol.OpLock && request.Lease == "" && !request.Ticket {
 		request.Lease = rand.Text()
 	}
-	if fault == nil {
-		fault = s.refusal(request)
-	}
 	l := s.locker
+	if fault == nil {
+		fault = cmp.Or(s.refusal(request), l.checkNotifyURL(request))
+	}
 	switch {
 	case fault != nil:
 		return l.refuse(asked, send, fault)
@@ -74,6 +76,8 @@ func (s *Session) submit(asked protocol.Request, send func(protocol.Reply)) (wit
 	logged := l.logFaults(request.Key, send)
 	if request.Op == protocol.OpForceUnlock {
 		logged = l.logForced(request, logged)
+	} else if request.All {
+		logged = l.logCancelledAll(request, logged)
 	}
 	withdraw, refusal := s.requests.Submit(request, logged)
 	if refusal != "" {
@@ -99,6 +103,16 @@ func (s *Session) refusal(request protocol.Request) *protocol.Error {
 	return nil
 }
 
+func (l *Locker) checkNotifyURL(request protocol.Request) *protocol.Error {
+	if request.NotifyURL == "" {
+		return nil
+	}
+	if err := l.notices.Check(request.NotifyURL); err != nil {
+		return &protocol.Error{Code: protocol.CodeInvalidRequest, Field: "notify_url", Message: err.Error()}
+	}
+	return nil
+}
+
 func (l *Locker) refuse(request protocol.Request, send func(protocol.Reply), fault *protocol.Error) (withdraw func()) {
 	l.replies.Add(func() { send(request.ErrorReply(fault)) })
 	l.replies.Flush()
@@ -116,6 +130,13 @@ func (l *Locker) logForced(request protocol.Request, send func(protocol.Reply)) 
 			owners, tokens = append(owners, h.Owner), append(tokens, h.Token)
 		}
 		l.log.Warn("forced unlock", "key", request.Key, "note", request.Note, "result", reply.Result, "owners", owners, "tokens", tokens)
+		send(reply)
+	}
+}
+
+func (l *Locker) logCancelledAll(request protocol.Request, send func(protocol.Reply)) func(protocol.Reply) {
+	return func(reply protocol.Reply) {
+		l.log.Warn("cancelled every wait", "key", request.Key, "result", reply.Result, "any", reply.Cancelled)
 		send(reply)
 	}
 }

@@ -26,6 +26,9 @@ func (r Request) Checked() (Request, *Error) {
 	if err := r.checkKey(); err != nil {
 		return r, err
 	}
+	if err := r.checkTicket(); err != nil {
+		return r, err
+	}
 	return r, r.checkCombination()
 }
 
@@ -83,8 +86,10 @@ func (r *Request) checkCombination() *Error {
 	switch {
 	case (r.Op == OpUnlock || r.Op == OpRenew) && r.Lease == "" && r.Owner == "":
 		return invalid("lease", string(r.Op)+" needs the lease or the owner of the lock")
-	case r.Op == OpCancel && r.Lease == "" && r.Owner == "":
-		return invalid("owner", "cancel needs the owner or the lease whose waits it ends")
+	case r.Op == OpCancel && r.Lease == "" && r.Owner == "" && !r.All:
+		return invalid("owner", "cancel needs the owner or the lease whose waits it ends, or all: true")
+	case r.Op == OpCancel && r.All && (r.Lease != "" || r.Owner != ""):
+		return invalid("all", "all ends everybody's waits; leave out all, or the owner and the lease")
 	case r.Op == OpForceUnlock && r.All == (r.Token != 0):
 		return invalid("token", "force_unlock needs either the holder's token or all: true")
 	case r.Wait > 0 && r.MaxAttempts > 1:

@@ -15,7 +15,7 @@ import (
 var fieldsOf = map[Op][]string{
 	OpLock: {
 		"key", "owner", "lease", "note", "max_duration_ms", "ttl_ms", "max_attempts", "attempt_delay_ms",
-		"wait_ms", "bind", "events", "mode", "slots", "min_hold_ms",
+		"wait_ms", "bind", "events", "mode", "slots", "min_hold_ms", "ticket", "claim_ms", "notify_subject", "notify_url",
 	},
 	OpUnlock:      {"key", "lease", "owner", "token", "unused"},
 	OpRenew:       {"key", "lease", "owner", "token", "ttl_ms", "bind", "events"},
@@ -23,7 +23,8 @@ var fieldsOf = map[Op][]string{
 	OpStatus:      {"key"},
 	OpList:        {"prefix", "owner", "limit", "after"},
 	OpWatch:       {"prefix"},
-	OpCancel:      {"key", "lease", "owner"},
+	OpCancel:      {"key", "lease", "owner", "all"},
+	OpAwait:       {"key", "owner", "wait_ms"},
 }
 
 // Fields returns the JSON names of the fields that op takes, beside op and id.
@@ -46,6 +47,8 @@ var fields = []field{
 	text("note", 0, MaxNoteBytes, func(r *Request) *string { return &r.Note }),
 	text("prefix", 0, MaxKeyBytes, func(r *Request) *string { return &r.Prefix }),
 	text("after", 0, MaxKeyBytes, func(r *Request) *string { return &r.After }),
+	text("notify_subject", 1, MaxNotifySubjectBytes, func(r *Request) *string { return &r.NotifySubject }),
+	text("notify_url", 1, MaxNotifyURLBytes, func(r *Request) *string { return &r.NotifyURL }),
 	count("token", MaxToken, func(r *Request) *uint64 { return &r.Token }),
 	count("max_attempts", MaxAttempts, func(r *Request) *int { return &r.MaxAttempts }),
 	count("slots", MaxHolders, func(r *Request) *int { return &r.Slots }),
@@ -54,7 +57,9 @@ var fields = []field{
 	span("ttl_ms", MinTTL, func(r *Request) *Millis { return &r.TTL }),
 	span("min_hold_ms", 0, func(r *Request) *Millis { return &r.MinHold }),
 	span("wait_ms", 0, func(r *Request) *Millis { return &r.Wait }),
+	spanUpTo("claim_ms", MinClaim, MaxClaim, "24 hours", func(r *Request) *Millis { return &r.Claim }),
 	attemptDelay(),
+	flag("ticket", func(r *Request) *bool { return &r.Ticket }),
 	flag("bind", func(r *Request) *bool { return &r.Bind }),
 	flag("events", func(r *Request) *bool { return &r.Events }),
 	flag("unused", func(r *Request) *bool { return &r.Unused }),
@@ -100,9 +105,13 @@ func count[T int | uint64](name string, most T, of func(*Request) *T) field {
 }
 
 func span(name string, least time.Duration, of func(*Request) *Millis) field {
-	low, high := MillisOf(least), MillisOf(maxSpan)
+	return spanUpTo(name, least, maxSpan, "30 days", of)
+}
+
+func spanUpTo(name string, least, most time.Duration, mostInWords string, of func(*Request) *Millis) field {
+	low, high := MillisOf(least), MillisOf(most)
 	return field{
-		name: name, want: fmt.Sprintf("a number of milliseconds from %d to %d (%.0f days)", low, high, maxSpan.Hours()/24),
+		name: name, want: fmt.Sprintf("a number of milliseconds from %d to %d (%s)", low, high, mostInWords),
 		parse: func(r *Request, raw []byte) bool {
 			n, ok := number(raw, float64(low), float64(high))
 			*of(r) = Millis(math.Ceil(n))

@@ -34,6 +34,9 @@ func TestEveryOtherOperationTakesSuchAKey(t *testing.T) {
 		if slices.Contains(fields, "lease") {
 			req.Lease = "l"
 		}
+		if op == protocol.OpAwait {
+			req.Owner = "o"
+		}
 		if checked, err := req.Checked(); err != nil || checked.Key != req.Key {
 			t.Errorf("%s: got %+q and %v", op, checked.Key, err)
 		}

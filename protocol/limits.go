@@ -13,7 +13,11 @@ const (
 	MaxHolders      = 256 // of one key, and so the most slots
 	MaxAttempts     = 1_000_000_000
 	MaxListLimit    = 10_000
+	MaxTickets      = 100_000   // of one key
 	MaxToken        = 1<<53 - 1 // exact in every JSON parser
+
+	MaxNotifySubjectBytes = 256
+	MaxNotifyURLBytes     = 2048
 
 	maxNameBytes = 128
 )
@@ -25,6 +29,11 @@ const (
 	MaxTTL      = maxSpan // also of max_duration_ms and min_hold_ms
 	MaxWait     = maxSpan // in the queue, or over all attempts
 
+	MinClaim    = time.Second
+	MaxClaim    = 24 * time.Hour
+	MaxAwait    = time.Minute    // the wait_ms of one await
+	OutcomeKept = 24 * time.Hour // how long an await still says that a ticket ran out or was cancelled
+
 	maxSpan = 30 * 24 * time.Hour
 
 	// AnswerWithin is the longest a sidecar takes to answer, beyond the request's own [Request.Patience].
@@ -35,5 +44,6 @@ const (
 const (
 	DefaultTTL          = 30 * time.Second
 	DefaultAttemptDelay = time.Second
+	DefaultClaim        = time.Minute
 	DefaultListLimit    = 100
 )

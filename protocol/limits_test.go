@@ -20,7 +20,10 @@ type limit struct {
 
 func (l limit) line(value string) string { return fmt.Sprintf(`{%s,%q:%s}`, l.around, l.field, value) }
 
-const aLock = `"op":"lock","key":"k"`
+const (
+	aLock   = `"op":"lock","key":"k"`
+	aTicket = aLock + `,"ticket":true,"owner":"o","wait_ms":1`
+)
 
 var numberLimits = []limit{
 	{"ttl_ms", aLock, 100, thirtyDays},
@@ -33,6 +36,9 @@ var numberLimits = []limit{
 	{"wait_ms", aLock, 0, thirtyDays},
 	{"attempt_delay_ms", aLock, 0, thirtyDays},
 	{"max_attempts", aLock + `,"attempt_delay_ms":0`, 1, 1_000_000_000},
+	{"claim_ms", aTicket, 1000, 86_400_000},
+	{"wait_ms", aLock + `,"ticket":true,"owner":"o"`, 1, thirtyDays},
+	{"wait_ms", `"op":"await","key":"k","owner":"o"`, 0, 60_000},
 	{"slots", aLock, 1, 256},
 	{"limit", `"op":"list"`, 1, 10_000},
 	{"token", `"op":"force_unlock","key":"k"`, 1, 1<<53 - 1},

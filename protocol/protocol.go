@@ -25,11 +25,12 @@ const (
 	OpList        Op = "list"
 	OpWatch       Op = "watch"
 	OpCancel      Op = "cancel"
+	OpAwait       Op = "await"
 )
 
 // Ops returns every operation.
 func Ops() []Op {
-	return []Op{OpLock, OpUnlock, OpRenew, OpForceUnlock, OpStatus, OpList, OpWatch, OpCancel}
+	return []Op{OpLock, OpUnlock, OpRenew, OpForceUnlock, OpStatus, OpList, OpWatch, OpCancel, OpAwait}
 }
 
 // Mode says whom a holder excludes.

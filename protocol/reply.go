@@ -13,6 +13,7 @@ const (
 	ResultSuccess Result = "success"
 	ResultFailure Result = "failure" // a definite no
 	ResultError   Result = "error"
+	ResultPending Result = "pending" // a ticket still waits; only a lock with ticket, or an await, gets it
 )
 
 // State is the state of a workflow's Lock or Unlock step.
@@ -35,6 +36,7 @@ const (
 	EventLost    Event = "lost"    // a grant has ended, or is about to
 	EventGranted Event = "granted" // watch only
 	EventEnded   Event = "ended"   // watch only
+	EventReady   Event = "ready"   // a ticket's notice: an await has news
 )
 
 // Reason is why a request failed or a lock was lost. Expect new ones.
@@ -85,12 +87,15 @@ type Reply struct {
 	Attempts  int    `json:"attempts,omitempty"`
 	Waited    Millis `json:"waited_ms,omitempty"`
 
+	Position int    `json:"position,omitempty"`  // of a pending ticket; 1 is next
+	Queued   Millis `json:"queued_ms,omitempty"` // from the making of a ticket to its grant, or to this answer; at least 1
+
 	Repeated     bool      `json:"repeated,omitempty"` // the lease held the key already
 	Previous     *Previous `json:"previous,omitempty"`
 	Ended        Ending    `json:"ended,omitempty"`
 	MinHoldUntil time.Time `json:"min_hold_until,omitzero"` // with ReasonMinHold, by the NATS server's clock
 
-	// Cancelled says that an unlock or cancel ended a wait. The answering sidecar cannot see every wait on
+	// Cancelled says that an unlock or cancel ended a wait or a ticket. The answering sidecar cannot see every wait on
 	// the others, so its absence proves nothing.
 	Cancelled bool `json:"cancelled,omitempty"`
 
@@ -99,6 +104,7 @@ type Reply struct {
 	Holders     []Holder `json:"holders,omitzero"`
 	Waiters     []Waiter `json:"waiters,omitzero"` // the first in line, in order
 	WaiterCount int      `json:"waiter_count,omitempty"`
+	TicketCount int      `json:"ticket_count,omitempty"` // how many of the waiters are tickets
 
 	Locks []Status `json:"locks,omitzero"`
 	Next  string   `json:"next,omitempty"` // the After of the next page, while there is more
@@ -138,6 +144,7 @@ type Status struct {
 	Holders     []Holder `json:"holders"`
 	Waiters     []Waiter `json:"waiters"`
 	WaiterCount int      `json:"waiter_count"`
+	TicketCount int      `json:"ticket_count,omitempty"` // how many of the waiters are tickets
 }
 
 // Holder is a grant as others see it.
@@ -152,12 +159,13 @@ type Holder struct {
 	Sidecar   string    `json:"sidecar"`      // the host of the sidecar that granted or bound it
 	PID       int       `json:"pid,omitempty"`
 	Bound     bool      `json:"bound,omitempty"`
+	Ticket    bool      `json:"ticket,omitempty"` // it was granted to a ticket
 
 	MinHoldUntil time.Time `json:"min_hold_until,omitzero"` // while a minimum hold lasts
 	Ended        Ending    `json:"ended,omitempty"`         // set where only the minimum hold is left
 }
 
-// Waiter is a queued request as others see it.
+// Waiter is a queued request, or a ticket, as others see it.
 type Waiter struct {
 	Owner   string `json:"owner,omitempty"`
 	Note    string `json:"note,omitempty"`
@@ -166,4 +174,8 @@ type Waiter struct {
 	Waited  Millis `json:"waited_ms"`
 	Sidecar string `json:"sidecar"`
 	PID     int    `json:"pid,omitempty"`
+
+	Ticket bool `json:"ticket,omitempty"`
+	Turn   bool `json:"turn,omitempty"`   // the key is being kept for this ticket
+	Absent bool `json:"absent,omitempty"` // the ticket has missed its turn, and is passed over until it asks again
 }

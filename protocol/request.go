@@ -24,16 +24,22 @@ type Request struct {
 
 	MaxAttempts  int     `json:"max_attempts,omitempty"`
 	AttemptDelay *Millis `json:"attempt_delay_ms,omitempty"` // nil is DefaultAttemptDelay; zero is no delay
-	Wait         Millis  `json:"wait_ms,omitempty"`          // how long to queue
+	Wait         Millis  `json:"wait_ms,omitempty"`          // how long to queue; for an await, how long to stay open
 
 	Mode  Mode `json:"mode,omitempty"`
 	Slots int  `json:"slots,omitempty"` // makes the key a semaphore; implies ModeShared
 
 	Bind   bool `json:"bind,omitempty"`   // the sidecar renews the lock, and unlocks it when the connection closes
 	Events bool `json:"events,omitempty"` // send the waiting and lost events
-	All    bool `json:"all,omitempty"`    // force_unlock every holder
+	All    bool `json:"all,omitempty"`    // force_unlock every holder, or cancel every wait
 
 	Unused bool `json:"unused,omitempty"` // unlock: no work was done under the grant, so its minimum hold ends too
+
+	// Ticket answers a lock at once, and keeps the owner's place in the store for Wait. An await collects the key.
+	Ticket        bool   `json:"ticket,omitempty"`
+	Claim         Millis `json:"claim_ms,omitempty"`       // how long the key is kept for the ticket once its turn has come
+	NotifySubject string `json:"notify_subject,omitempty"` // where the ready event is published; under ReadyPrefix
+	NotifyURL     string `json:"notify_url,omitempty"`     // where the ready event is posted
 
 	Prefix string `json:"prefix,omitempty"`
 	After  string `json:"after,omitempty"` // the Next of the page before
@@ -49,6 +55,9 @@ func (r Request) LeaseLength() time.Duration {
 	return min(cmp.Or(r.TTL.Duration(), DefaultTTL), cmp.Or(limit, MaxTTL))
 }
 
+// ClaimTime returns how long a ticket's turn lasts, with the default applied.
+func (r Request) ClaimTime() time.Duration { return cmp.Or(r.Claim.Duration(), DefaultClaim) }
+
 // Delay returns the least time between two attempts, with the default applied.
 func (r Request) Delay() time.Duration {
 	if r.AttemptDelay == nil {
@@ -58,7 +67,11 @@ func (r Request) Delay() time.Duration {
 }
 
 // Patience returns the request's own waiting time: in the queue, or between its attempts.
+// A ticket's wait is not the request's, which is answered at once.
 func (r Request) Patience() time.Duration {
+	if r.Ticket {
+		return 0
+	}
 	if r.MaxAttempts > 1 {
 		return time.Duration(r.MaxAttempts-1) * r.Delay()
 	}

@@ -110,7 +110,7 @@ func infer[T any](t *testing.T, referred ...any) *jsonschema.Schema {
 		reflect.TypeFor[time.Time]():       {Type: "string", Format: "date-time"},
 		reflect.TypeFor[protocol.Millis](): {Type: "number", Minimum: new(0.0)},
 		reflect.TypeFor[protocol.Mode]():   {Type: "string", Enum: []any{protocol.ModeExclusive, protocol.ModeShared}},
-		reflect.TypeFor[protocol.Result](): {Type: "string", Enum: []any{protocol.ResultSuccess, protocol.ResultFailure, protocol.ResultError}},
+		reflect.TypeFor[protocol.Result](): {Type: "string", Enum: []any{protocol.ResultSuccess, protocol.ResultFailure, protocol.ResultError, protocol.ResultPending}},
 	}
 	for _, value := range referred {
 		types[reflect.TypeOf(value)] = &jsonschema.Schema{Ref: "#/$defs/" + reflect.TypeOf(value).Name()}
@@ -153,6 +153,10 @@ func requestSchema(t *testing.T, op protocol.Op) *jsonschema.Schema {
 		s.Required = []string{"key"}
 	}
 	addLimits(s.Properties)
+	if op == protocol.OpAwait {
+		s.Required = append(s.Required, "owner")
+		s.Properties["wait_ms"].Maximum = new(float64(protocol.MaxAwait.Milliseconds()))
+	}
 	return s
 }
 

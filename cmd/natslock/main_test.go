@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"os"
 	"os/exec"
+	"os/signal"
 	"path/filepath"
 	"runtime/debug"
 	"slices"
+	"syscall"
 	"testing"
 )
 
@@ -20,6 +22,9 @@ var binary string
 func TestMain(m *testing.M) {
 	if os.Args[0] == counterProgram {
 		os.Exit(exitCodeOf(count(os.Args[1], os.Args[2])))
+	}
+	if signal.Ignored(syscall.SIGHUP) { // as under nohup; children inherit an ignored signal, but not a caught one
+		signal.Notify(make(chan os.Signal, 1), syscall.SIGHUP)
 	}
 	_ = flag.Set("test.parallel", testsAtOnce) // a flag on the command line is parsed later, and wins
 	os.Exit(buildAndRun(m))

@@ -6,6 +6,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
 	"github.com/natslock/natslock/protocol"
 )
@@ -20,7 +21,7 @@ func (d *Driver) answerFromWrite(p *plan) {
 	}
 }
 
-// answerFromRead acts on the verdicts of a plan that needs no write, which are all refusals. A refusal needs
+// answerFromRead acts on the verdicts of a plan that needs no write, which all say "not now". That needs
 // a snapshot that was read after the request was due, or a key that has just been freed could be called held.
 func (d *Driver) answerFromRead(p *plan) (acted, needRead bool) {
 	view := sync.OnceValue(d.view)
@@ -43,7 +44,11 @@ func (d *Driver) answerFromRead(p *plan) (acted, needRead bool) {
 }
 
 func (d *Driver) act(v *verdict, p *plan, view func() *rules.Draft) {
-	switch r := v.request; v.kind {
+	r := v.request
+	r.endedAWait = r.endedAWait || v.endedTicket
+	switch v.kind {
+	case pending:
+		d.keepPending(v, p, view)
 	case replied:
 		d.answer(r, v.reply)
 	case removed:
@@ -61,7 +66,7 @@ func (d *Driver) act(v *verdict, p *plan, view func() *rules.Draft) {
 func (d *Driver) succeed(v *verdict, trip time.Duration) {
 	r, reply, now := v.request, v.reply, d.timer.now
 	reply.Remaining, reply.Waited = protocol.MillisOf(v.validUntil.Sub(now)), r.waited(now)
-	if reply.Remaining <= 0 && v.kind == granted {
+	if reply.Remaining <= 0 && (v.kind == granted || v.kind == collected && r.Ticket) {
 		if r.lateGrants++; r.lateGrants == maxLateGrants {
 			d.answer(r, leaseTooShort(r, trip))
 		}
@@ -77,7 +82,7 @@ func (d *Driver) succeed(v *verdict, trip time.Duration) {
 		}
 	}
 	if reply.Token == 0 {
-		reply.Token = d.snapshot.record.ByLease(r.lease).Token
+		reply.Token = d.snapshot.record.ByLease(record.LeaseOf(reply.Lease)).Token
 	}
 	d.answer(r, reply)
 	if r.session.connected && (r.Bind || r.Events) && !d.stopped {
@@ -127,6 +132,7 @@ func (d *Driver) refusal(r *Request, view *rules.Draft, reply protocol.Reply) pr
 	reason, until := view.Refusal(r.requester())
 	reply.Reason, reply.Attempts, reply.Waited = reason, r.attempts, r.waited(d.timer.now)
 	reply.Holders, reply.WaiterCount = view.ShowHolders(), view.WaiterCount()
+	reply.TicketCount = view.TicketCount()
 	if reply.Result != "" && r.queues() {
 		reply.WaiterCount-- // it is leaving
 	}
@@ -141,7 +147,7 @@ func (d *Driver) giveUp(r *Request) {
 	if lease := r.cancels(); lease != "" { // this sidecar's own waits can be ended without the store
 		d.cancelAmong(slices.Concat(d.mayBeWaiting(lease), d.requests.inbox), lease, r)
 	}
-	if r.started && !r.contender.grant.mayExist() {
+	if r.started && r.contender != nil && !r.contender.grant.mayExist() {
 		if view := d.view(); view.ByLease(r.lease) == nil && !view.AdmitsSoon(r.requester(), rules.Place{}) {
 			d.answer(r, d.refusal(r, view, timedOut))
 		}
@@ -163,6 +169,7 @@ func (d *Driver) answer(r *Request, reply protocol.Reply) {
 		return
 	}
 	d.requests.remove(r)
+	d.awaits.remove(r)
 	delete(r.session.open, r)
 	d.cleanup.keepTrying(d.timer.now, 0)
 	if r.contender != nil && d.contenders.leave(r, d.node) {

@@ -28,6 +28,9 @@ const (
 	listWithEventsWithin = 10 * time.Millisecond
 	maxUnlisted          = 128 // this many are written at once
 
+	// maxTicketRequests is how many new requests about tickets one fold looks at, and how many open awaits.
+	maxTicketRequests = 256
+
 	// A sidecar drops another's overdue queue only if the store has answered it within promptWithin for the
 	// last healthyAfter. Once the queue is overdue by dropAnywayAfter, it drops it regardless.
 	promptWithin    = 500 * time.Millisecond

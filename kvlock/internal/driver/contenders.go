@@ -10,6 +10,9 @@ import (
 	"github.com/natslock/natslock/kvlock/internal/rules"
 )
 
+// exactAhead is how many waiters a ticket's position counts one by one.
+const exactAhead = 100
+
 // contender is the open lock requests of one lease. They share one place in the queue, and one grant.
 type contender struct {
 	record.Waiter
@@ -91,6 +94,19 @@ func (cs *contenders) waiting(served map[*contender]bool) iter.Seq[*contender] {
 			}
 		}
 	}
+}
+
+// before returns how many wait that arrived before a time, without the contenders in served. Beyond exactAhead it estimates.
+func (cs *contenders) before(since clock.Time, served map[*contender]bool) (count int) {
+	for c := range cs.waiting(served) {
+		if c.Since >= since {
+			break
+		}
+		if count++; count > exactAhead {
+			return max(cs.queue.Len()-len(served), count)
+		}
+	}
+	return count
 }
 
 // stored returns the queue as a record has it, without the contenders in served.

@@ -26,11 +26,13 @@ type Output struct {
 	Yield       *Yield             // tell the other sidecars
 	Messages    []Message          // send them, in order
 	Transitions []rules.Transition // what this sidecar's acknowledged writes have done
+	Tickets     rules.TicketCounts // the same, to tickets
+	Notices     []rules.Notice     // send them
 
 	Wake    clock.Instant // step again by then
 	Blocked bool          // step again as soon as I/O may start
 	Urgent  bool          // the I/O is for holders or waiters, who should not wait behind new requests
-	Idle    bool          // the driver has nothing to do, and may be dropped
+	Idle    bool          // the driver has nothing to do before Wake; if that is clock.Never, it may be dropped
 }
 
 // Message is a reply or an event, and where it goes.
@@ -49,7 +51,10 @@ type Driver struct {
 	requests    requests    // those that are not answered yet
 	contenders  contenders  // the lock requests among them, by lease and in queue order
 	attachments attachments // the grants that connections have bound or watch
+	awaits      awaits      // the awaits among them, by ticket
 	snapshot    snapshot    // the record as last seen
+	parts       parts       // the tickets' entries and pages as last seen
+	duty        duty        // the timers and notices of tickets
 	store       storeIO     // the read or write in flight, and the pause after a failure
 	cleanup     cleanup     // what must still be written for requests that have gone
 	yields      yields      // which sidecar should write next
@@ -58,10 +63,10 @@ type Driver struct {
 
 // New returns the driver of a key of which nothing is known.
 func New(node *Node, key string) *Driver {
-	return &Driver{Key: key, node: node, snapshot: snapshot{record: record.Empty(), guessed: true}}
+	return &Driver{Key: key, node: node, snapshot: snapshot{record: record.Empty(), guessed: true}, duty: duty{wake: clock.Never}}
 }
 
-// Submit takes a request that has been checked. A lock request has its lease.
+// Submit takes a request that has been checked. A lock request has its lease, unless it is for a ticket.
 func (d *Driver) Submit(now clock.Instant, session *Session, request protocol.Request, send func(protocol.Reply)) *Request {
 	r := newRequest(d.node, now, session, request, send)
 	d.requests.add(r)
@@ -78,10 +83,10 @@ func (d *Driver) Withdraw(now clock.Instant, r *Request) {
 	d.answer(r, r.withdrawn(now))
 }
 
-// Stop ends the lock requests and the renewals, and releases nothing. Other requests are finished as usual.
+// Stop ends the lock requests, the awaits and the renewals, and releases nothing. Other requests are finished as usual.
 func (d *Driver) Stop(now clock.Instant, why string) {
-	d.timer.now, d.stopped = now, true
-	d.failOpen(func(r *Request) bool { return r.Op == protocol.OpLock }, protocol.CodeUnavailable, why)
+	d.timer.now, d.stopped, d.duty.wake = now, true, clock.Never
+	d.failOpen((*Request).wantsKey, protocol.CodeUnavailable, why)
 	d.attachments.removeAll()
 }
 

@@ -11,6 +11,7 @@ import (
 type input struct {
 	now  clock.Instant
 	node *Node
+	key  string
 
 	record     *record.Record
 	asOf       clock.Instant // as in snapshot
@@ -18,9 +19,15 @@ type input struct {
 
 	changes     []*Request // unlock, renew, force_unlock and cancel, in order of arrival
 	locks       []*Request // the lock requests that are owed a verdict; the rest of the queue gets one only if granted
+	tickets     []*Request // those of kindTicket, in order of arrival
+	dueAwaits   []*Request // the open awaits whose tickets must be looked up again
 	contenders  *contenders
+	awaits      *awaits
 	attachments attachments
 	cleanup     cleanup
+
+	parts        *parts
+	lastNotified notified
 
 	backlog   bool // requests wait behind these, so no write is put off
 	needsRead bool // a status waits for a fresher snapshot
@@ -40,6 +47,11 @@ type plan struct {
 	hasQueue    bool                // the draft has a queue of this sidecar
 	queueChange rules.Urgency
 	listBy      clock.Instant // the new value of contenders.listBy
+
+	asking      []asking
+	outdated    []record.PartName // they are too old for a request, and must be read again
+	turnNotices []rules.Notice
+	notified    notified // the new value of duty.notified
 }
 
 type verdictKind int
@@ -49,8 +61,10 @@ const (
 	repeated
 	renewed
 	removed
-	keptOut // a lock request cannot have the key now
-	replied // the request has changed no grant, and has its reply
+	collected // a ticket has its grant
+	pending   // a ticket still waits
+	keptOut   // a lock request cannot have the key now
+	replied   // the request has changed no grant, and has its reply
 )
 
 // verdict is what a request is told if its plan is carried out.
@@ -60,6 +74,9 @@ type verdict struct {
 	reply      protocol.Reply
 	validUntil clock.Instant // of a lease
 	removal    *removal
+
+	asking      asking // with pending
+	endedTicket bool
 }
 
 // fold applies all that is pending on the key to one draft, so that one write serves many requests.
@@ -69,6 +86,7 @@ func fold(in input) *plan {
 		input: in, draft: in.node.draft(in.record, in.now), timer: timer{now: in.now, wake: clock.Never},
 		write: in.mayBeStale || in.cleanup.needsWrite(), read: in.needsRead,
 	}
+	p.draft.Stored, p.draft.ReadOnlyParts = in.parts.stored, in.node.NoBatches
 	p.giveBackAbandoned()
 	if in.cleanup.unknownCreate {
 		p.draft.OutlastDelayedWrite()
@@ -78,8 +96,12 @@ func fold(in input) *plan {
 	}
 	in.cleanup.disconnectClosed(p.draft)
 	p.foldRenewals()
+	p.foldTicketRequests()
+	p.foldTurns()
 	p.foldLocks()
 	p.foldQueue()
+	p.foldTicketQueue()
+	p.foldNotices()
 	return p
 }
 

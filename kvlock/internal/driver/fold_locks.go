@@ -9,7 +9,7 @@ import (
 
 // foldLocks serves the leases that hold the key already, then the queue, then the requests that do not queue.
 func (p *plan) foldLocks() {
-	if len(p.contenders.byLease) == 0 {
+	if len(p.contenders.byLease) == 0 && !p.draft.Tickets.Any() {
 		return
 	}
 	p.foldHolding()

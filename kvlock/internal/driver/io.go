@@ -5,6 +5,7 @@ import (
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
 )
 
 // IO is a read of the key, or with a Value a revision-checked write.
@@ -12,6 +13,12 @@ type IO struct {
 	Value  []byte
 	Expect uint64 // 0 for no record
 	TTL    time.Duration
+
+	// A read fetches the parts that PartNames has too. A write stores Parts and then the record, in one atomic batch.
+	PartNames []record.PartName
+	Parts     []rules.PartWrite
+
+	HasTickets bool // the write puts this sidecar in charge of tickets, so the others must know that it is alive
 }
 
 // Outcome is how I/O came out.
@@ -28,9 +35,16 @@ const (
 // Result is the store's answer.
 type Result struct {
 	Outcome  Outcome
-	Revision uint64 // of what was written or read; 0 for no record
-	Value    []byte // what was read
-	Err      error  // for NotSent and Unknown
+	Revision uint64   // of what was written or read; 0 for no record
+	Value    []byte   // what was read
+	Parts    []Stored // those that were read, in the order of their names
+	Err      error    // for NotSent and Unknown
+}
+
+// Stored is a part as it was read. A missing one has revision 0.
+type Stored struct {
+	Value    []byte
+	Revision uint64
 }
 
 // storeIO is the state of the driver's reads and writes.
@@ -52,6 +66,7 @@ type operation struct {
 	sent       clock.Instant
 	plan       *plan
 	record     *record.Record
+	io         *IO
 	highestAck uint64 // the node's, when the write was sent
 }
 
@@ -80,7 +95,9 @@ func (s *storeIO) whySilent() string {
 
 func (d *Driver) read() {
 	if d.out.Blocked = !d.store.allowed; d.store.allowed {
-		d.store.inFlight, d.out.IO, d.snapshot.reported = &operation{sent: d.timer.now}, &IO{}, 0
+		d.out.IO, d.snapshot.reported = &IO{PartNames: d.parts.missing}, 0
+		d.store.inFlight = &operation{sent: d.timer.now, io: d.out.IO}
+		d.parts.missing, d.parts.justRead = nil, d.parts.justRead || len(d.parts.missing) > 0
 	}
 }
 
@@ -91,17 +108,29 @@ func (d *Driver) write(p *plan) {
 	if d.out.Blocked = !d.store.allowed; d.out.Blocked {
 		return
 	}
+	p.draft.Tickets.Writer = d.node.ID
 	next, value := p.draft.Finish()
-	d.store.inFlight = &operation{sent: d.timer.now, plan: p, record: next, highestAck: d.node.highestAck}
+	d.out.IO = &IO{Value: value, Expect: d.snapshot.record.Revision, TTL: p.draft.Lifetime(), Parts: p.draft.PartWrites(), HasTickets: next.Tickets.Any()}
+	d.store.inFlight = &operation{sent: d.timer.now, plan: p, record: next, io: d.out.IO, highestAck: d.node.highestAck}
 	d.store.writes++
 	d.cleanup.queueStored = d.cleanup.queueStored || p.hasQueue
-	d.out.IO = &IO{Value: value, Expect: d.snapshot.record.Revision, TTL: p.draft.Lifetime()}
+	for _, r := range p.tickets {
+		r.ticket.tried = true
+	}
 	for i := range p.verdicts {
 		switch v := &p.verdicts[i]; v.kind {
 		case granted:
 			v.request.contender.grant.writeSent()
 		case removed:
 			d.attachments.noteUnlock(v.request, v.removal)
+		case pending:
+			if v.request.Ticket {
+				v.request.ticket.number = v.asking.ticket.Number
+			}
+		case collected:
+			if !v.reply.Repeated {
+				v.request.ticket.lease = record.LeaseOf(v.reply.Lease)
+			}
 		}
 	}
 }
@@ -114,14 +143,23 @@ func (d *Driver) Done(now clock.Instant, result Result) {
 	if op.plan != nil {
 		d.writeDone(op, result)
 	} else if result.Outcome == OK {
-		d.snapshot.decode(result.Value, result.Revision, op.sent)
-		d.snapshotChanged()
+		d.readDone(op, result)
 	}
 	if result.Outcome == NotSent || result.Outcome == Unknown {
 		d.node.Trouble(now)
 		d.store.pause(now, backoffAfterFailure)
 	}
 	d.snapshot.outdated = result.Outcome != OK
+}
+
+func (d *Driver) readDone(op *operation, result Result) {
+	seen := sighting{at: op.sent, changes: d.snapshot.record.Tickets.Changes.Count}
+	for i, part := range result.Parts {
+		d.parts.set(op.io.PartNames[i], record.DecodePart(part.Value, part.Revision), seen)
+		d.snapshot.noteRevision(part.Revision) // each write of a part also writes the record
+	}
+	d.snapshot.decode(result.Value, result.Revision, op.sent)
+	d.snapshotChanged()
 }
 
 func (d *Driver) writeDone(op *operation, result Result) {
@@ -133,6 +171,12 @@ func (d *Driver) writeDone(op *operation, result Result) {
 		case removed:
 			v.request.removals.writeDone(v.removal, result.Outcome, expected)
 		}
+	}
+	if result.Outcome != OK {
+		d.parts.doubt(op.io.Parts)
+	}
+	if result.Outcome == OK || result.Outcome == Unknown { // a false notice is harmless, and nobody else would send these
+		d.out.Notices = append(d.out.Notices, op.plan.draft.Notices...)
 	}
 	switch result.Outcome {
 	case Refused:
@@ -146,24 +190,34 @@ func (d *Driver) writeDone(op *operation, result Result) {
 		d.yields.finish(&d.out, d.node.ID)
 		d.cleanup.written(&op.plan.cleanup, op.plan.hasQueue)
 		d.out.Transitions = append(d.out.Transitions, op.plan.draft.Transitions...)
+		d.out.Tickets.Add(op.plan.draft.Counts)
+		d.sendTurnNotices(op.plan)
 		op.record.SetRevision(result.Revision)
+		d.parts.written(op.io.Parts, op.record, op.sent)
 		d.snapshot.setWritten(op.record, op.sent)
 		d.snapshotChanged()
 		d.answerFromWrite(op.plan)
 	}
 }
 
-// snapshotChanged tells the connections whose grants the new record no longer has.
+// snapshotChanged tells the connections whose grants the new record no longer has, and looks after its tickets.
 func (d *Driver) snapshotChanged() {
-	if d.snapshot.err == nil && !d.mayBeStale() {
-		d.tellLosses(d.attachments.update(d.snapshot.record, d.timer.now, &d.node.Clock))
+	if d.snapshot.record.Tickets.Any() || d.duty.wake != clock.Never {
+		d.reviewDuty()
+	}
+	if d.snapshot.err != nil || d.mayBeStale() {
+		return
+	}
+	d.tellLosses(d.attachments.update(d.snapshot.record, d.timer.now, &d.node.Clock))
+	for _, r := range d.awaits.changed(d.snapshot.record) {
+		d.lookAgain(r)
 	}
 }
 
 // mayBeStale reports whether a read has contradicted what the driver knows. Only a write can tell a stale
 // read from a record that the store has lost. A record that vanishes is no surprise unless we were in it.
 func (d *Driver) mayBeStale() bool {
-	return d.snapshot.wentBack() || d.snapshot.vanished() && (len(d.attachments) > 0 || d.cleanup.queueStored)
+	return d.snapshot.wentBack() || d.snapshot.vanished() && (len(d.attachments) > 0 || d.cleanup.queueStored || d.duty.inCharge)
 }
 
 // freshSince reports whether the snapshot shows the store as it was at or after an instant.

@@ -16,6 +16,8 @@ const RolledBack = "the store has gone back to an earlier state, as after a rest
 
 const bucketFull = "half of the bucket's max_bytes is in use, and the rest is kept for unlocks; try later, or raise max_bytes"
 
+const noBatches = "tickets need atomic writes, which the bucket does not allow; an operator can run: nats stream edit KV_<bucket> --allow-batch"
+
 // Node is what the drivers of one sidecar share.
 type Node struct {
 	ID    string // of this run of the sidecar, and of no other
@@ -25,22 +27,29 @@ type Node struct {
 
 	MaxRecordBytes int  // 0 for no limit
 	BucketFull     bool // the room that is left is kept for the locks that are held or awaited
+	NoBatches      bool // the bucket refuses atomic batches
+
+	Peers map[string]bool // the ids of the other sidecars that serve tickets and are alive
 
 	Waiters int // queued on all keys
 
 	serial      uint64
 	lastTrouble clock.Instant
+	lastOutage  clock.Instant
 	highestAck  uint64
 	rolledBack  bool
 }
 
-// Trouble notes that the store failed to answer, or was slow to.
-func (n *Node) Trouble(now clock.Instant) { n.lastTrouble = now }
+// Trouble notes that the store has failed to answer.
+func (n *Node) Trouble(now clock.Instant) { n.lastTrouble, n.lastOutage = now, now }
+
+// Reconnected notes the end of an outage of the store.
+func (n *Node) Reconnected(now clock.Instant) { n.lastOutage = now }
 
 // Answered notes an answer of the store to something that was sent at sent.
 func (n *Node) Answered(sent, now clock.Instant) {
 	if now.Sub(sent) > promptWithin {
-		n.Trouble(now)
+		n.lastTrouble = now
 	}
 }
 

@@ -5,21 +5,25 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// kind is when a request is served within one step: a status first, then changes, then the queue, then attempts.
+// kind is when a request is served within one step: a status first, then changes, then tickets, then the queue, then attempts.
 type kind uint8
 
 const (
 	kindStatus  kind = 1 << iota
 	kindChange       // unlock, renew, force_unlock, cancel
+	kindTicket       // a lock with ticket, an await, and an unlock or cancel that may find a ticket
 	kindQueued       // a lock with wait_ms
 	kindAttempt      // any other lock
-	everyKind   = kindStatus | kindChange | kindQueued | kindAttempt
+	everyKind   = kindStatus | kindChange | kindTicket | kindQueued | kindAttempt
 )
 
-func (r *Request) kind() kind {
+// kind takes whether the key has tickets, or is about to.
+func (r *Request) kind(tickets bool) kind {
 	switch {
 	case r.Op == protocol.OpStatus:
 		return kindStatus
+	case r.asksForTicket(), r.endsTickets() && (tickets || r.All || r.ticket.tried):
+		return kindTicket
 	case r.Op != protocol.OpLock:
 		return kindChange
 	case r.queues():
@@ -36,21 +40,23 @@ type order struct {
 }
 
 // waitsFor returns the kinds of earlier requests that r may not share a fold with.
-func (r *Request) waitsFor() (inSession, inLease kind) {
+func (r *Request) waitsFor(k kind) (inSession, inLease kind) {
 	inLease = everyKind &^ kindChange
-	switch k := r.kind(); {
+	switch {
 	case k == kindStatus:
 		return everyKind, 0
-	case k == kindAttempt:
-		return kindStatus, inLease
+	case k == kindTicket:
+		return kindStatus | kindQueued | kindAttempt, 0
+	case k == kindAttempt: // a request about tickets may have to wait for a read, so nothing shares a fold with an earlier one
+		return kindStatus | kindTicket, inLease
 	case k == kindQueued || r.lease != "": // a change to one lease does not depend on where another one queues
-		return kindStatus | kindAttempt, inLease
+		return kindStatus | kindTicket | kindAttempt, inLease
 	}
 	return everyKind &^ kindChange, inLease
 }
 
-func (o *order) allows(r *Request) bool {
-	inSession, inLease := r.waitsFor()
+func (o *order) allows(r *Request, k kind) bool {
+	inSession, inLease := r.waitsFor(k)
 	return o.sessions[r.session]&inSession == 0 && o.leases[r.lease]&inLease == 0
 }
 

@@ -34,27 +34,45 @@ type Request struct {
 	removals   removals
 	endedAWait bool
 
+	ticket ticketState
+
 	wake      clock.Instant // due or deadline, whichever is to be looked at next
 	heapIndex int
 }
 
 func newRequest(node *Node, now clock.Instant, session *Session, request protocol.Request, send func(protocol.Reply)) *Request {
 	serial, deadline := node.nextSerial(), now.Add(request.Patience()+storeTimeout)
-	return &Request{
+	r := &Request{
 		Request: request, session: session, send: send, serial: serial, id: node.id(serial), lease: record.LeaseOf(request.Lease),
 		arrived: now, due: now.Add(request.Wait.Duration()), deadline: deadline, wake: deadline,
 	}
+	if r.Ticket { // its wait is the ticket's
+		r.due = now
+	}
+	return r
 }
 
 func bySerial(a, b *Request) int { return cmp.Compare(a.serial, b.serial) }
 
-func (r *Request) queues() bool { return r.Wait > 0 }
+// queues reports whether a request is an ordinary waiter.
+func (r *Request) queues() bool { return r.Wait > 0 && !r.asksForTicket() }
 
-func (r *Request) grants() bool { return r.Op == protocol.OpLock || r.Op == protocol.OpRenew }
+func (r *Request) asksForTicket() bool { return r.Ticket || r.Op == protocol.OpAwait }
+
+func (r *Request) wantsKey() bool { return r.Op == protocol.OpLock || r.Op == protocol.OpAwait }
+
+func (r *Request) grants() bool { return r.wantsKey() || r.Op == protocol.OpRenew }
+
+// endsTickets reports whether an unlock or a cancel also removes tickets.
+func (r *Request) endsTickets() bool {
+	return (r.Op == protocol.OpUnlock || r.Op == protocol.OpCancel) && r.lease == "" && r.Token == 0
+}
 
 // cancels returns whose earlier waits the request ends, or "" for nobody's.
 func (r *Request) cancels() record.Lease {
 	switch {
+	case r.Op == protocol.OpCancel && r.All:
+		return record.AllLeases
 	case r.Op == protocol.OpCancel && r.lease == "":
 		return record.LeasesOf(r.Owner)
 	case r.Op == protocol.OpCancel, r.Op == protocol.OpUnlock:
@@ -63,9 +81,15 @@ func (r *Request) cancels() record.Lease {
 	return ""
 }
 
-// cancelledBy reports whether a lock request is among those that a cancel of a lease, or of an owner, means.
+// cancelledBy reports whether a cancel ends an open request at once. One for a ticket may have made it already,
+// so the fold decides.
 func (r *Request) cancelledBy(lease record.Lease) bool {
-	return r.Op == protocol.OpLock && (r.lease == lease || lease.NamesOwner() && record.LeasesOf(r.Owner) == lease)
+	return r.Op == protocol.OpLock && !r.Ticket && r.names(lease)
+}
+
+// names reports whether a request is among those that a cancel of a lease, of an owner or of everybody means.
+func (r *Request) names(lease record.Lease) bool {
+	return r.lease == lease || lease == record.AllLeases || lease.NamesOwner() && record.LeasesOf(r.Owner) == lease
 }
 
 func (r *Request) requester() record.Requester {
@@ -82,7 +106,7 @@ func (r *Request) failure(code protocol.Code, field, message string) protocol.Re
 
 // withdrawn returns the answer to a request that was given up or cancelled.
 func (r *Request) withdrawn(now clock.Instant) protocol.Reply {
-	if r.Op != protocol.OpLock {
+	if r.Op != protocol.OpLock || r.Ticket {
 		return r.failure(protocol.CodeUnavailable, "", "the request was given up before the store answered")
 	}
 	return protocol.Reply{Result: protocol.ResultFailure, State: protocol.StateCancelled, Attempts: r.attempts, Waited: r.waited(now)}

@@ -11,7 +11,7 @@ import (
 type requests struct {
 	open  byWake     // all of them
 	inbox []*Request // those that have not started, in order of arrival
-	due   []*Request // started lock requests whose next attempt, or the end of whose wait, has come
+	due   []*Request // started ones whose next attempt, next look at a ticket, or end of wait has come
 
 	inboxStale bool // some in the inbox have started
 }

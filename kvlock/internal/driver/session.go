@@ -6,7 +6,6 @@ import (
 	"slices"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
-	"github.com/natslock/natslock/protocol"
 )
 
 // Session is one client connection, or all the clients that have none.
@@ -50,10 +49,10 @@ func (s *Session) Close(now clock.Instant) (touched []*Driver) {
 	return s.Abandon(now)
 }
 
-// Abandon withdraws the session's lock requests and stops its renewals. The caller steps the drivers that it returns.
+// Abandon withdraws the session's lock requests and awaits, and stops its renewals. The caller steps the drivers that it returns.
 func (s *Session) Abandon(now clock.Instant) (touched []*Driver) {
 	for _, r := range slices.SortedFunc(maps.Keys(s.open), bySerial) {
-		if d := s.open[r]; r.Op == protocol.OpLock || r.Bind {
+		if d := s.open[r]; r.wantsKey() || r.Bind {
 			d.Withdraw(now, r)
 			touched = append(touched, d)
 		}

@@ -78,6 +78,10 @@ func (s *snapshot) setWritten(r *record.Record, sent clock.Instant) {
 	s.set(r, sent)
 }
 
+func (s *snapshot) forget() {
+	*s = snapshot{record: record.Empty(), highest: s.highest, outdated: true}
+}
+
 // wentBack reports whether a read has returned an older record than one seen before.
 func (s *snapshot) wentBack() bool { return s.record.Revision != 0 && s.record.Revision < s.highest }
 

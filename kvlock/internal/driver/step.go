@@ -37,6 +37,9 @@ func (d *Driver) takeOutput() Output {
 	out := d.out
 	d.out = Output{}
 	out.Wake = min(d.timer.wake, d.requests.nextWake())
+	if d.duty.wake > d.timer.now {
+		out.Wake = min(out.Wake, d.duty.wake)
+	}
 	out.Urgent = len(d.attachments) > 0 || d.requests.anyStarted() || d.cleanup.any()
 	out.Idle = d.store.inFlight == nil && !d.busy()
 	out.Listen = d.store.contested || d.store.writes >= listenAfterWrites || d.awaitsChange()
@@ -44,12 +47,12 @@ func (d *Driver) takeOutput() Output {
 }
 
 func (d *Driver) busy() bool {
-	return len(d.requests.open) > 0 || len(d.attachments) > 0 || d.cleanup.any()
+	return len(d.requests.open) > 0 || len(d.attachments) > 0 || d.cleanup.any() || d.duty.wake <= d.timer.now
 }
 
 // awaitsChange reports whether a client of this sidecar is waiting for another sidecar's write.
 func (d *Driver) awaitsChange() bool {
-	return d.contenders.queue.Len() > 0 || d.attachments.anyWatched()
+	return d.contenders.queue.Len() > 0 || len(d.awaits.byTicket) > 0 || d.attachments.anyWatched()
 }
 
 // work makes one move, and reports whether another may be possible at once.
@@ -74,18 +77,27 @@ func (d *Driver) carryOut(p *plan) (again bool) {
 	if p.queueChange == rules.Unchanged {
 		d.cleanup.queueStored = p.hasQueue || p.write && d.cleanup.queueStored
 	}
-	if p.write {
+	d.parts.keepFor(p)
+	lacksParts := len(d.parts.missing) > 0
+	switch {
+	case p.write && lacksParts && !d.parts.justRead:
+		d.read()
+		return false
+	case p.write:
 		d.write(p)
 		return false
+	case !lacksParts:
+		d.yields.finish(&d.out, d.node.ID)
 	}
-	d.yields.finish(&d.out, d.node.ID)
 	answered, needRead := d.answerFromRead(p)
-	if answered {
+	if notified := d.sendTurnNotices(p); answered || notified {
 		return true
 	}
 	pollAt := d.snapshot.asOf.Add(max(d.node.Poll, DefaultPoll))
-	if p.read || needRead || d.awaitsChange() && d.timer.reached(pollAt) {
+	if p.read || needRead || lacksParts || d.awaitsChange() && d.timer.reached(pollAt) {
 		d.read()
+	} else {
+		d.restUntil(p)
 	}
 	if next, ok := p.draft.NextChange(); ok && len(d.requests.open) > 0 {
 		d.timer.wakeBy(d.node.Clock.When(d.timer.now, next))
@@ -96,7 +108,7 @@ func (d *Driver) carryOut(p *plan) (again bool) {
 func (d *Driver) refuseUnreadable() {
 	d.failOpen(func(r *Request) bool { return r.arrived <= d.snapshot.asOf }, protocol.CodeInternal,
 		"the stored record of this key cannot be read, as "+d.snapshot.err.Error())
-	d.cleanup = cleanup{}
+	d.cleanup, d.duty = cleanup{}, duty{wake: clock.Never}
 	if len(d.requests.open) > 0 {
 		d.read()
 	}

@@ -18,7 +18,7 @@ func (l *Loop) SetBucket(info store.Info, sent, received clock.Instant) {
 	l.update(func() {
 		l.node.Clock.Observe(sent, received, clock.TimeOf(info.Now))
 		l.node.Answered(sent, received)
-		l.node.MaxRecordBytes, l.node.BucketFull = info.MaxValue, l.config.Store.Full()
+		l.node.MaxRecordBytes, l.node.BucketFull, l.node.NoBatches = info.MaxValue, l.config.Store.Full(), !info.Batches
 		l.stepWaiting()
 	})
 }
@@ -30,6 +30,10 @@ func (l *Loop) Trouble() { l.update(func() { l.node.Trouble(Now()) }) }
 // has every key read again.
 func (l *Loop) CatchUp() {
 	l.update(func() {
+		if l.opened {
+			l.node.Reconnected(Now())
+		}
+		l.opened = true
 		for _, k := range l.keys.byName {
 			l.listener.unsubscribe(k)
 			k.Recheck()

@@ -1,11 +1,14 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"errors"
+	"sync"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/store"
 )
 
@@ -16,26 +19,31 @@ func (l *Loop) startIO(k *key, io *driver.IO) {
 	} else {
 		l.stats.Writes++
 	}
-	hints := k.hints
-	write := store.Write{Key: k.Key, Value: io.Value, Expect: io.Expect, TTL: io.TTL, Contested: k.contested}
+	hints, contested := k.hints, k.contested
 	l.background.Go(func() {
 		if hints != nil {
 			<-hints.made // or a change just after this I/O would go unheard
 		}
+		if io.HasTickets {
+			l.config.BeforeTickets()
+		}
 		sent := Now()
-		result := l.perform(write)
+		result := l.perform(store.Write{Key: k.Key, Value: io.Value, Expect: io.Expect, TTL: io.TTL, Contested: contested}, io)
 		l.update(func() { l.finishIO(k, sent, result) })
 	})
 }
 
 // perform makes a write, or reads the key if the write has no value.
-func (l *Loop) perform(w store.Write) (result driver.Result) {
+func (l *Loop) perform(w store.Write, io *driver.IO) (result driver.Result) {
 	ctx, cancel := context.WithTimeout(l.life, driver.IOTimeout)
 	defer cancel()
 	var err error
 	if w.Value == nil {
-		result.Value, result.Revision, err = l.config.Store.Read(ctx, w.Key)
+		result, err = l.read(ctx, w.Key, io.PartNames)
 	} else {
+		for _, p := range io.Parts {
+			w.Parts = append(w.Parts, store.PartWrite{PartName: store.PartName(p.Name), Value: p.Value, TTL: p.TTL, Checked: p.Checked, Expect: p.Expect})
+		}
 		result.Revision, err = l.config.Store.Write(ctx, w)
 	}
 	switch {
@@ -49,6 +57,28 @@ func (l *Loop) perform(w store.Write) (result driver.Result) {
 		result.Outcome, result.Err = driver.Unknown, err
 	}
 	return result
+}
+
+// read fetches a key's record and some of its parts, at the same time.
+func (l *Loop) read(ctx context.Context, key string, parts []record.PartName) (result driver.Result, err error) {
+	var reading sync.WaitGroup
+	var partsErr error
+	if len(parts) > 0 {
+		reading.Go(func() {
+			names := make([]store.PartName, len(parts))
+			for i, name := range parts {
+				names[i] = store.PartName(name)
+			}
+			var values []store.Value
+			values, partsErr = l.config.Store.ReadParts(ctx, key, names)
+			for _, value := range values {
+				result.Parts = append(result.Parts, driver.Stored(value))
+			}
+		})
+	}
+	result.Value, result.Revision, err = l.config.Store.Read(ctx, key)
+	reading.Wait()
+	return result, cmp.Or(err, partsErr)
 }
 
 func (l *Loop) finishIO(k *key, sent clock.Instant, result driver.Result) {

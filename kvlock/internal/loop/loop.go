@@ -3,6 +3,7 @@
 package loop
 
 import (
+	"cmp"
 	"context"
 	"log/slog"
 	"sync"
@@ -27,12 +28,16 @@ type Config struct {
 
 	Replies      *serial.Queue                        // makes every call to a client's code
 	OnTransition func(key string, t rules.Transition) // called through Replies, for what this sidecar has written
+
+	Notify        func(key string, notice rules.Notice) // must not block
+	BeforeTickets func()                                // called before each write of a key with tickets, and may block
 }
 
 // Stats are a loop's figures, as kvlock.Stats describes them.
 type Stats struct {
 	Writes, Reads, Conflicts, StoreErrors uint64
 	Waiters, BusyKeys                     int
+	Tickets                               rules.TicketCounts
 }
 
 // Loop is safe for concurrent use.
@@ -49,8 +54,10 @@ type Loop struct {
 	timers    timers
 	scheduler scheduler
 	listener  listener
+	adopted   lane // for the keys that no session has asked about
 	waits     map[*wait]struct{}
 	stats     Stats
+	opened    bool   // the bucket has been open
 	refusal   string // why no request is taken any more
 }
 
@@ -104,6 +111,23 @@ func (l *Loop) Stats() Stats {
 	stats := l.stats
 	stats.Waiters, stats.BusyKeys = l.node.Waiters, l.keys.busy()
 	return stats
+}
+
+// SetPeers takes the ids of the other sidecars that serve tickets and are alive. The caller must not change them afterwards.
+func (l *Loop) SetPeers(alive map[string]bool) { l.update(func() { l.node.Peers = alive }) }
+
+// Adopt has keys read, and takes charge of the tickets of those whose last writer is not alive.
+func (l *Loop) Adopt(keys []string) {
+	for _, name := range keys {
+		l.update(func() {
+			if l.refusal == "" {
+				k := l.keys.get(&l.node, name)
+				k.scheduled.usual = cmp.Or(k.scheduled.usual, &l.adopted)
+				k.Adopt()
+				l.step(k)
+			}
+		})
+	}
 }
 
 // Refusal returns why the loop takes no more requests, or "" while it does.

@@ -73,6 +73,10 @@ func (l *Loop) stepWith(k *key, freeIO int) {
 	l.node.Poll = l.listener.pollInterval()
 	out := k.Step(now, freeIO)
 	l.queueReplies(k, &out)
+	l.stats.Tickets.Add(out.Tickets)
+	for _, notice := range out.Notices {
+		l.config.Notify(k.Key, notice)
+	}
 	if out.Listen {
 		l.listener.subscribe(k)
 	}
@@ -95,10 +99,23 @@ func (l *Loop) stepWith(k *key, freeIO int) {
 		l.timers.set(k, out.Wake)
 		return
 	}
-	expired := l.keys.markIdle(k, now)
-	if l.timers.set(k, k.idle.until); expired != nil {
-		l.drop(expired)
+	expired := l.keys.markIdle(k, now, out.Wake)
+	if l.timers.set(k, min(k.idle.until, out.Wake)); expired != nil {
+		l.retire(expired)
 	}
+}
+
+// retire drops an idle driver. One that has a timer to keep for tickets stays, with nothing else in its memory.
+func (l *Loop) retire(k *key) {
+	wake := k.idle.wake
+	if wake == clock.Never {
+		l.drop(k)
+		return
+	}
+	k.Forget()
+	l.keys.markAsleep(k)
+	l.timers.set(k, wake)
+	l.listener.unsubscribe(k)
 }
 
 func (l *Loop) queueReplies(k *key, out *driver.Output) {

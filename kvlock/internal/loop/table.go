@@ -29,14 +29,17 @@ type key struct {
 type table struct {
 	byName map[string]*key
 	idle   list.List // of *key, the longest idle first
+	asleep int       // keys that are neither busy nor in that list
 }
 
 type idleEntry struct {
-	element *list.Element // nil while the key is busy
+	element *list.Element // nil while the key is busy or asleep
 	until   clock.Instant
+	wake    clock.Instant // when the driver has work again
+	asleep  bool
 }
 
-func (t *table) busy() int { return len(t.byName) - t.idle.Len() }
+func (t *table) busy() int { return len(t.byName) - t.idle.Len() - t.asleep }
 
 func (t *table) get(node *driver.Node, name string) *key {
 	k := t.byName[name]
@@ -50,15 +53,26 @@ func (t *table) get(node *driver.Node, name string) *key {
 func (t *table) markBusy(k *key) {
 	if k.idle.element != nil {
 		t.idle.Remove(k.idle.element)
-		k.idle = idleEntry{}
 	}
+	if k.idle.asleep {
+		t.asleep--
+	}
+	k.idle = idleEntry{}
 }
 
-// markIdle returns a key that should be dropped, as its time is up or too many are newer, or else nil.
-func (t *table) markIdle(k *key, now clock.Instant) (expired *key) {
+func (t *table) markAsleep(k *key) {
+	t.markBusy(k)
+	k.idle.asleep = true
+	t.asleep++
+}
+
+// markIdle returns a key that should be retired, as its time is up or too many are newer, or else nil.
+func (t *table) markIdle(k *key, now, wake clock.Instant) (expired *key) {
 	if k.idle.element == nil {
+		t.markBusy(k)
 		k.idle = idleEntry{element: t.idle.PushBack(k), until: now.Add(keepIdleFor)}
 	}
+	k.idle.wake = wake
 	switch {
 	case k.idle.until <= now:
 		return k

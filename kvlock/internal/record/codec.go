@@ -23,7 +23,7 @@ const (
 // Feature names a part of a record that a writer could break by ignoring it.
 type Feature string
 
-var knownFeatures []Feature
+var knownFeatures = []Feature{FeatureTickets}
 
 const maxToken = 1<<53 - 1
 
@@ -109,5 +109,5 @@ func (r *Record) check() error {
 			return errors.New("a queue is empty")
 		}
 	}
-	return nil
+	return r.Tickets.check()
 }

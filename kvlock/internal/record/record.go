@@ -29,6 +29,7 @@ type Record struct {
 	Queues  []Queue  `json:"queues,omitempty"`  // at most one for each sidecar, and none is empty
 	Turn    Turn     `json:"turn,omitzero"`
 	Last    Last     `json:"last,omitzero"`
+	Tickets Tickets  `json:"tickets,omitzero"`
 
 	Ended     Endings `json:"ended,omitzero"`     // the last grants that ended
 	Cancelled Endings `json:"cancelled,omitzero"` // the last cancels, and unlocks that found no grant
@@ -72,8 +73,9 @@ type Holder struct {
 	HardEnd   clock.Time `json:"hard_end,omitzero"`
 	HoldUntil clock.Time `json:"hold_until,omitzero"` // the end of the minimum hold
 
-	Previous Previous `json:"previous,omitzero"`
-	Binding  string   `json:"binding,omitzero"` // the id of the connection that it is bound to
+	Ticket   Collected `json:"ticket,omitzero"`
+	Previous Previous  `json:"previous,omitzero"`
+	Binding  string    `json:"binding,omitzero"` // the id of the connection that it is bound to
 	// CreatedBy is the id of the request that made the grant, until a renewal or a repeat shows that a
 	// client has it. driver/giveback.go explains its use.
 	CreatedBy string  `json:"stamp,omitzero"`
@@ -167,7 +169,10 @@ func LeaseOf(name string) Lease {
 // LeasesOf returns what a cancel stores in place of a lease, to mean every lease of an owner.
 func LeasesOf(owner string) Lease { return ownerPrefix + LeaseOf(owner) }
 
-// NamesOwner reports whether l came from [LeasesOf].
+// AllLeases is what a cancel stores in place of a lease, to mean every lease of every owner.
+const AllLeases Lease = ownerPrefix + "*"
+
+// NamesOwner reports whether l is [AllLeases], or came from [LeasesOf].
 func (l Lease) NamesOwner() bool { return strings.HasPrefix(string(l), ownerPrefix) }
 
 // RevisionOf returns the revision of the write that made a token's grant.
@@ -183,6 +188,11 @@ func (r *Record) ByToken(token uint64) *Holder {
 	return r.live(func(h *Holder) bool { return h.Token == token })
 }
 
+// ByTicket returns the holder that an owner's ticket became and that has not ended, or nil.
+func (r *Record) ByTicket(owner string) *Holder {
+	return r.live(func(h *Holder) bool { return h.Ticket.Number != 0 && h.Owner == owner })
+}
+
 func (r *Record) live(wanted func(*Holder) bool) *Holder {
 	for i := range r.Holders {
 		if h := &r.Holders[i]; h.Ended == "" && wanted(h) {
@@ -192,11 +202,12 @@ func (r *Record) live(wanted func(*Holder) bool) *Holder {
 	return nil
 }
 
-// Clone returns a copy whose holders and queues may be changed. The other lists may only be appended to.
+// Clone returns a copy whose holders, queues and front tickets may be changed. The other lists may only be appended to.
 func (r *Record) Clone() Record {
 	clone := *r
 	clone.Deleted = false
 	clone.Holders, clone.Queues = slices.Clone(r.Holders), slices.Clone(r.Queues)
+	clone.Tickets.Front = slices.Clone(r.Tickets.Front)
 	clone.Ended, clone.Cancelled = slices.Clip(r.Ended), slices.Clip(r.Cancelled)
 	return clone
 }

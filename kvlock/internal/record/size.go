@@ -4,8 +4,9 @@ import "unicode/utf8"
 
 // The most that the field names, numbers and ids of an object take in a stored record.
 const (
-	holderOverhead = 512
+	holderOverhead = 576
 	waiterOverhead = 112
+	ticketOverhead = 320
 )
 
 // MaxBytes returns the most that the holder can take in a stored record, however it is renewed or ended.
@@ -15,6 +16,11 @@ func (h *Holder) MaxBytes() int {
 
 // MaxBytes returns the most that the waiter can take in a stored record.
 func (w *Waiter) MaxBytes() int { return waiterOverhead + textBytes(w.Owner) + textBytes(w.Note) }
+
+// MaxBytes returns the most that the ticket can take in a stored record or page.
+func (t *Ticket) MaxBytes() int {
+	return ticketOverhead + textBytes(t.Owner) + textBytes(t.Note) + textBytes(t.Sidecar) + len(t.Unknown)
+}
 
 // textBytes allows six bytes for each character that JSON escapes.
 func textBytes(text string) int {

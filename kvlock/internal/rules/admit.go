@@ -9,6 +9,9 @@ import (
 // maxHolderBytes is the size of a stored holder whose texts are all at their limits, and all need escaping.
 const maxHolderBytes = 6*(2*protocol.MaxOwnerBytes+protocol.MaxNoteBytes) + 1024
 
+// maxGrowthOnGrant is how much larger a holder can be than the ticket that it was.
+const maxGrowthOnGrant = 6*protocol.MaxOwnerBytes + 256
+
 // occupancy is a set of requesters, reduced to what decides whether they can all hold the key at once.
 type occupancy struct {
 	count int
@@ -32,27 +35,38 @@ func (o occupancy) fits() bool { return o.count <= o.limit }
 
 // fitsBeside reports whether o fits beside the holders that count.
 func (d *Draft) fitsBeside(o occupancy, counts func(*record.Holder) bool) bool {
+	return d.withHolders(o, counts).fits() && d.hasBytesForHolder()
+}
+
+func (d *Draft) withHolders(o occupancy, counts func(*record.Holder) bool) occupancy {
 	for i := range d.Holders {
 		if counts(&d.Holders[i]) {
 			o = o.with(d.Holders[i].Requester)
 		}
 	}
-	return o.fits() && d.hasBytesForHolder()
+	return o
 }
 
 func everyHolder(*record.Holder) bool { return true }
 
 // hasBytesForHolder keeps the holders within three quarters of the largest record. A larger record could
-// be written, but a leaf node would drop its link on every attempt to read it.
+// be written, but a leaf node would drop its link on every attempt to read it. A ticket that has had
+// a turn counts as the holder that it may become.
 func (d *Draft) hasBytesForHolder() bool {
 	left := d.MaxBytes*3/4 - maxHolderBytes
-	if d.MaxBytes == 0 || len(d.Holders) == 0 || len(d.Holders)*maxHolderBytes <= left {
+	if d.MaxBytes == 0 || (len(d.Holders)+len(d.Tickets.Front))*maxHolderBytes <= left {
 		return true
 	}
+	taken := len(d.Holders) > 0
 	for i := range d.Holders {
 		left -= d.Holders[i].MaxBytes()
 	}
-	return left >= 0
+	for i := range d.Tickets.Front {
+		if t := &d.Tickets.Front[i]; t.Turn != 0 || t.Absent {
+			left, taken = left-t.MaxBytes()-maxGrowthOnGrant, taken || d.hasTurn(t)
+		}
+	}
+	return left >= 0 || !taken
 }
 
 // Admits reports whether a requester fits beside the holders and every waiter that is ahead of its place.

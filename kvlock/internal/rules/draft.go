@@ -16,6 +16,9 @@ const (
 	// A record with waiters is kept for longer, so that they keep their places through a failover.
 	lingerForWaiters = 30 * time.Second
 
+	// A record outlives its last ticket by this much, which leaves time to send that ticket's notice.
+	lingerForTickets = 2 * time.Minute
+
 	// maxWriteDelay is the longest that we assume a write can be on its way to the store.
 	maxWriteDelay = 10 * time.Minute
 )
@@ -28,12 +31,18 @@ type Draft struct {
 	Transitions []Transition // what has been done to the draft, in order
 	MaxBytes    int          // the largest record that the store can return; 0 for no limit
 
+	TicketsChanged bool         // in a way that must be written
+	Notices        []Notice     // of the tickets that have ended in the draft
+	Counts         TicketCounts // of what has been done to the draft
+	draftParts
+
+	before *record.Record
 	grants int
 }
 
 // NewDraft returns a copy of the record as it stands at now, with the leases that have run out ended.
 func NewDraft(r *record.Record, now clock.Interval) *Draft {
-	d := &Draft{Record: r.Clone(), Now: now}
+	d := &Draft{Record: r.Clone(), Now: now, before: r}
 	for i := range d.Holders {
 		if h := &d.Holders[i]; RanOut(h, now) {
 			d.end(h, record.Expired, h.EndsAt, "")
@@ -47,10 +56,13 @@ func NewDraft(r *record.Record, now clock.Interval) *Draft {
 
 // Finish returns the record to write, and its stored form.
 func (d *Draft) Finish() (*record.Record, []byte) {
+	if !d.Tickets.Any() {
+		d.Tickets = record.Tickets{}
+	}
 	d.updateTurn(d.Now.Late)
 	next := d.Record
 	next.Log = d.nextLog()
-	next.SetNeeds()
+	next.SetNeeds(d.features()...)
 	value := next.Encode()
 	if d.MaxBytes > 0 && len(value) > d.MaxBytes {
 		next.Log = record.Log{} // the only large part that is safe to lose
@@ -59,31 +71,45 @@ func (d *Draft) Finish() (*record.Record, []byte) {
 	return &next, value
 }
 
-// Lifetime returns the TTL that the draft's write needs, in whole seconds as the server takes it.
+// features returns those that are in use, so that a key goes back to format 1 when none is.
+func (d *Draft) features() []record.Feature {
+	if d.Tickets.Any() || slices.ContainsFunc(d.Holders, func(h record.Holder) bool { return h.Ticket.Number != 0 }) {
+		return []record.Feature{record.FeatureTickets}
+	}
+	return nil
+}
+
+// Lifetime returns the TTL that the draft's write needs.
 func (d *Draft) Lifetime() time.Duration {
 	last := max(d.Now.Early, d.KeepUntil)
 	for i := range d.Holders {
 		last = max(last, takenUntil(&d.Holders[i]))
 	}
-	lifetime := last.Sub(d.Now.Early) + linger
-	if len(d.Queues) > 0 {
-		lifetime += lingerForWaiters
+	if d.Tickets.Any() {
+		last = max(last, d.Tickets.Until.Add(lingerForTickets))
 	}
-	return lifetime.Truncate(time.Second) + time.Second
+	if len(d.Queues) > 0 {
+		last = last.Add(lingerForWaiters)
+	}
+	return d.ttlUntil(last.Add(linger))
 }
 
-// NextChange returns when time alone next changes the holders.
+// ttlUntil returns a TTL in whole seconds, as the server takes it.
+func (d *Draft) ttlUntil(end clock.Time) time.Duration {
+	return max(end.Sub(d.Now.Early), 0).Truncate(time.Second) + time.Second
+}
+
+// NextChange returns when time alone next changes the holders, or the first tickets.
 func (d *Draft) NextChange() (at clock.Time, found bool) {
+	at = d.nextTicketChange()
 	for i := range d.Holders {
 		next := freeAt(&d.Holders[i])
 		if d.Holders[i].Ended == "" {
 			next = d.Holders[i].EndsAt
 		}
-		if !found || next < at {
-			at, found = next, true
-		}
+		at = earlier(at, next)
 	}
-	return at, found
+	return at, at != 0
 }
 
 // OutlastDelayedWrite keeps the record in the store until a write that expected no record can no longer arrive.

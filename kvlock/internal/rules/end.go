@@ -61,7 +61,7 @@ func (d *Draft) Revoke(h *record.Holder) {
 	d.Holders = slices.DeleteFunc(d.Holders, func(other record.Holder) bool { return other.Token == token })
 }
 
-// Cancel tells the other sidecars to end the waits of a lease, or of all the leases of an owner.
+// Cancel tells the other sidecars to end the waits of a lease, of all the leases of an owner, or of everybody.
 func (d *Draft) Cancel(lease record.Lease, by string) {
 	d.Cancelled = d.Cancelled.With(record.End{Lease: lease, At: d.Now.Early, By: by})
 }
@@ -73,7 +73,7 @@ func (d *Draft) end(h *record.Holder, how record.Ending, at clock.Time, by strin
 			Event: record.Ended, Token: h.Token, Owner: h.Owner, How: how, By: by, Held: max(at.Sub(h.GrantedAt), 0),
 		})
 	}
-	h.Ended, h.Binding = how, ""
+	h.Ended, h.Binding, h.Ticket = how, "", record.Collected{}
 	d.Ended = d.Ended.With(record.End{Lease: h.Lease, Token: h.Token, How: how, At: at, By: by})
 	d.setLast(record.Previous{Owner: h.Owner, Ended: how})
 }

@@ -37,19 +37,25 @@ func waiterAt(q *record.Queue, i int) (record.Waiter, bool) {
 	return record.Waiter{Since: q.MoreSince}, i == len(q.Waiters) && q.More > 0
 }
 
-// ahead returns the other sidecars' waiters that a request may not pass.
+// ahead returns the tickets, and the other sidecars' waiters, that a request may not pass.
 func (d *Draft) ahead(place Place) (o occupancy) {
 	for i := range d.Queues {
-		q := &d.Queues[i]
-		for n := 0; q.ID != place.Queue; n++ {
-			w, ok := waiterAt(q, n)
-			if !ok || w.Since >= place.Since.Add(-passWindow) {
-				break
-			}
-			o = o.with(w.Requester)
+		if q := &d.Queues[i]; q.ID != place.Queue {
+			o = withQueue(o, q, place.Since.Add(-passWindow))
 		}
 	}
-	return o
+	return d.withTickets(o, place.Since)
+}
+
+// withQueue adds a queue's waiters that arrived before a time.
+func withQueue(o occupancy, q *record.Queue, before clock.Time) occupancy {
+	for n := 0; ; n++ {
+		w, ok := waiterAt(q, n)
+		if !ok || w.Since >= before {
+			return o
+		}
+		o = o.with(w.Requester)
+	}
 }
 
 // Shorten lists fewer of a sidecar's waiters if the record has no room for them, and counts the rest.

@@ -27,7 +27,7 @@ func (d *Draft) updateTurn(since clock.Time) {
 		}
 	}
 	switch {
-	case queue == "" || !d.fitsBeside(occupancy{}.with(first.Requester), everyHolder):
+	case queue == "" || !d.fitsBeside(d.withTickets(occupancy{}, first.Since).with(first.Requester), everyHolder):
 		d.Turn = record.Turn{}
 	case d.Turn.Queue != queue || d.Turn.Arrival != first.Since:
 		d.Turn = record.Turn{Queue: queue, Arrival: first.Since, Since: since}

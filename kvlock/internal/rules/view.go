@@ -12,11 +12,12 @@ import (
 
 // Status returns the key as others see it.
 func (d *Draft) Status(key string) protocol.Status {
-	return protocol.Status{Key: key, Holders: d.ShowHolders(), Waiters: d.showWaiters(), WaiterCount: d.WaiterCount()}
+	return protocol.Status{Key: key, Holders: d.ShowHolders(), Waiters: d.showWaiters(), WaiterCount: d.WaiterCount(), TicketCount: d.TicketCount()}
 }
 
-// WaiterCount returns how many wait, on all sidecars.
-func (d *Draft) WaiterCount() (count int) {
+// WaiterCount returns how many wait, on all sidecars and with tickets.
+func (d *Draft) WaiterCount() int {
+	count := d.TicketCount()
 	for i := range d.Queues {
 		count += d.Queues[i].Size()
 	}
@@ -37,7 +38,7 @@ func (d *Draft) Show(holders []*record.Holder) []protocol.Holder {
 		shown[i] = protocol.Holder{
 			Owner: h.Owner, Note: h.Note, Token: h.Token, Mode: modeOf(h.Requester), Slots: h.Slots,
 			GrantedAt: h.GrantedAt.Shown(), Remaining: protocol.MillisOf(max(left, 0)),
-			Sidecar: h.Sidecar, PID: h.PID, Bound: h.Binding != "", Ended: protocol.Ending(h.Ended),
+			Sidecar: h.Sidecar, PID: h.PID, Bound: h.Binding != "", Ticket: h.Ticket.Number != 0, Ended: protocol.Ending(h.Ended),
 		}
 		if h.HoldUntil > d.Now.Early {
 			shown[i].MinHoldUntil = h.HoldUntil.Shown()
@@ -49,33 +50,46 @@ func (d *Draft) Show(holders []*record.Holder) []protocol.Holder {
 // showWaiters stops before the first waiter that is not listed, so that what it shows has no gaps.
 func (d *Draft) showWaiters() []protocol.Waiter {
 	type inLine struct {
-		record.Waiter
-		queue *record.Queue
+		protocol.Waiter
+		since clock.Time
+		queue string
 	}
 	var line []inLine
 	gap := clock.Time(math.MaxInt64)
 	for i := range d.Queues {
 		q := &d.Queues[i]
 		for _, w := range q.Waiters {
-			line = append(line, inLine{w, q})
+			line = append(line, inLine{d.showWaiter(w.Requester, w.Since, q.Sidecar), w.Since, q.ID})
 		}
 		if q.More > 0 {
 			gap = min(gap, q.MoreSince)
 		}
 	}
-	slices.SortFunc(line, func(a, b inLine) int {
-		return cmp.Or(cmp.Compare(a.Since, b.Since), cmp.Compare(a.queue.ID, b.queue.ID))
-	})
+	for i := range d.Tickets.Front {
+		if t := &d.Tickets.Front[i]; d.outcome(t) == "" {
+			w := d.showWaiter(t.Requester, t.Since, t.Sidecar)
+			w.Ticket, w.Turn, w.Absent = true, t.Turn != 0, t.Absent
+			line = append(line, inLine{w, t.Since, ""})
+		}
+	}
+	if since, waiting := d.backlogSince(); waiting {
+		gap = min(gap, since)
+	}
+	slices.SortFunc(line, func(a, b inLine) int { return cmp.Or(cmp.Compare(a.since, b.since), cmp.Compare(a.queue, b.queue)) })
 	shown := []protocol.Waiter{}
 	for _, w := range line {
-		if w.Since <= gap {
-			shown = append(shown, protocol.Waiter{
-				Owner: w.Owner, Note: w.Note, Mode: modeOf(w.Requester), Slots: w.Slots,
-				Waited: millisBetween(w.Since, d.Now.Middle()), Sidecar: w.queue.Sidecar, PID: w.PID,
-			})
+		if w.since <= gap || w.Turn {
+			shown = append(shown, w.Waiter)
 		}
 	}
 	return shown
+}
+
+func (d *Draft) showWaiter(r record.Requester, since clock.Time, sidecar string) protocol.Waiter {
+	return protocol.Waiter{
+		Owner: r.Owner, Note: r.Note, Mode: modeOf(r), Slots: r.Slots,
+		Waited: millisBetween(since, d.Now.Middle()), Sidecar: sidecar, PID: r.PID,
+	}
 }
 
 func modeOf(r record.Requester) protocol.Mode {

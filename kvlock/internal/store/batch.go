@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"sync"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -105,7 +106,11 @@ func (b *batcher) update(f func()) {
 }
 
 func (b *batcher) sendBatch(ctx context.Context, batch []*queuedWrite) {
-	last, err := b.store.publishBatch(ctx, batch)
+	messages := make([]*nats.Msg, len(batch))
+	for i, q := range batch {
+		messages[i] = b.store.checkedMessage(q.Write)
+	}
+	last, err := b.store.publishBatch(ctx, messages)
 	refused := errors.Is(err, ErrRefused) || hasCode(err, codeBatchesOff, codeBatchIncomplete, codeBatchTooLarge, codeTooManyBatches)
 	b.update(func() {
 		if b.batching = false; refused { // nothing was stored, and the refusal does not name the key, so each write is sent again alone
@@ -122,13 +127,12 @@ func (b *batcher) sendBatch(ctx context.Context, batch []*queuedWrite) {
 }
 
 // publishBatch returns the revision of the last write. The writes of a batch get consecutive revisions.
-func (s *Store) publishBatch(ctx context.Context, batch []*queuedWrite) (last uint64, err error) {
+func (s *Store) publishBatch(ctx context.Context, batch []*nats.Msg) (last uint64, err error) {
 	if _, err := s.usable(); err != nil {
 		return 0, err
 	}
 	id := rand.Text()
-	for i, q := range batch {
-		msg := s.checkedMessage(q.Write)
+	for i, msg := range batch {
 		msg.Header.Set(batchIDHeader, id)
 		msg.Header.Set(batchSequenceHeader, strconv.Itoa(i+1))
 		if i == len(batch)-1 {

@@ -26,6 +26,7 @@ type Info struct {
 
 	Bytes, MaxBytes int64 // MaxBytes is 0 for no limit
 
+	Batches    bool   // it takes atomic batches
 	MaxValue   int    // the largest value that can be both written and read back, under any key
 	HintPrefix string // has the ID in it
 }
@@ -102,7 +103,7 @@ func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {
 	info := Info{Now: stream.TimeStamp, Domain: stream.Domain, Unsafe: s.unsafe(config), Replicas: config.Replicas, CurrentReplicas: 1}
 	info.Created, info.MaxValue = stream.Created, s.maxValue()
 	info.Bytes, info.MaxBytes = int64(stream.State.Bytes), max(config.MaxBytes, 0)
-	info.ServerVersion = config.Metadata[versionKey]
+	info.ServerVersion, info.Batches = config.Metadata[versionKey], config.AllowAtomicPublish
 	if config.RePublish != nil {
 		info.HintPrefix = strings.TrimSuffix(config.RePublish.Destination, ">")
 		info.ID = strings.TrimSuffix(strings.TrimPrefix(info.HintPrefix, s.hintRoot()), ".")

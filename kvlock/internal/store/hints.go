@@ -10,7 +10,10 @@ import (
 	"github.com/natslock/natslock/kvlock/internal/keyname"
 )
 
-const signalHeader = "Natslock-Signal"
+const (
+	signalHeader = "Natslock-Signal"
+	peersSubject = "peers.heartbeat" // it has two tokens, so it is no key's
+)
 
 // Hint is a write to a key that the server has republished, or a signal from another sidecar. It may be dropped, late or out of order.
 type Hint struct {
@@ -44,6 +47,18 @@ func (s *Store) Signal(key string, message []byte) {
 	if current, err := s.usable(); err == nil {
 		_ = s.nc.PublishMsg(&nats.Msg{Subject: current.info.HintPrefix + keyname.Escape(key), Header: nats.Header{signalHeader: {"1"}}, Data: message})
 	}
+}
+
+// TellPeers sends a message to all sidecars of the bucket, at most once.
+func (s *Store) TellPeers(message []byte) {
+	if current, err := s.usable(); err == nil {
+		_ = s.nc.Publish(current.info.HintPrefix+peersSubject, message)
+	}
+}
+
+// FollowPeers has the messages of TellPeers sent to a channel. Those that do not fit are dropped.
+func (s *Store) FollowPeers(to chan *nats.Msg) (*nats.Subscription, error) {
+	return s.follow(peersSubject, to)
 }
 
 // ReadHint returns the hint in a message, if it is one.

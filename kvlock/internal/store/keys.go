@@ -23,7 +23,12 @@ const (
 var errKeysLost = errors.New("some of the bucket's keys were lost on the way")
 
 // Keys returns the keys that have a value and that wanted accepts, in order.
-func (s *Store) Keys(ctx context.Context, wanted func(key string) bool) (keys []string, err error) {
+func (s *Store) Keys(ctx context.Context, wanted func(key string) bool) ([]string, error) {
+	return s.keysUnder(ctx, s.keyPrefix, wanted)
+}
+
+// keysUnder returns the keys whose names follow a prefix in some subject, as its last token.
+func (s *Store) keysUnder(ctx context.Context, prefix string, wanted func(key string) bool) (keys []string, err error) {
 	if _, err := s.usable(); err != nil {
 		return nil, err
 	}
@@ -37,8 +42,8 @@ func (s *Store) Keys(ctx context.Context, wanted func(key string) bool) (keys []
 	if stream.CachedInfo().State.Bytes > uint64(s.maxMessage()) {
 		subjects = s.subjectsFromConsumer
 	}
-	err = subjects(ctx, stream, func(subject string) {
-		if key, ok := keyname.Unescape(strings.TrimPrefix(subject, s.keyPrefix)); ok && wanted(key) {
+	err = subjects(ctx, stream, prefix+"*", func(subject string) {
+		if key, ok := keyname.Unescape(strings.TrimPrefix(subject, prefix)); ok && wanted(key) {
 			keys = append(keys, key)
 		}
 	})
@@ -46,8 +51,8 @@ func (s *Store) Keys(ctx context.Context, wanted func(key string) bool) (keys []
 	return slices.Compact(keys), err
 }
 
-func (s *Store) subjectsFromInfo(ctx context.Context, stream jetstream.Stream, visit func(subject string)) error {
-	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(s.keyPrefix+"*"))
+func (s *Store) subjectsFromInfo(ctx context.Context, stream jetstream.Stream, filter string, visit func(subject string)) error {
+	info, err := stream.Info(ctx, jetstream.WithSubjectFilter(filter))
 	if err != nil {
 		return err
 	}
@@ -58,9 +63,10 @@ func (s *Store) subjectsFromInfo(ctx context.Context, stream jetstream.Stream, v
 }
 
 // subjectsFromConsumer reads to the stream's end, so a key that is written meanwhile comes later, or twice.
-func (s *Store) subjectsFromConsumer(ctx context.Context, stream jetstream.Stream, visit func(subject string)) error {
+func (s *Store) subjectsFromConsumer(ctx context.Context, stream jetstream.Stream, filter string, visit func(subject string)) error {
 	config := jetstream.ConsumerConfig{
 		HeadersOnly: true, AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdleTimeout,
+		FilterSubjects: []string{filter}, // a single FilterSubject would become part of the request's subject, which permissions name
 	}
 	consumer, err := stream.CreateConsumer(ctx, config)
 	if hasCode(err, codeNoTier) {

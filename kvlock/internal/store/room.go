@@ -61,6 +61,9 @@ func (s *Store) countWrite(w Write) {
 		return
 	}
 	size := storedOverhead + len(s.keyPrefix) + len(keyname.Escape(w.Key)) + len(w.Value)
+	for _, part := range w.Parts {
+		size += storedOverhead + len(s.keyPrefix) + len(part.of(w.Key)) + len(part.Value)
+	}
 	if s.usage.written.Add(int64(size))-current.writtenBefore > current.info.MaxBytes/refreshDivisor {
 		select {
 		case s.usage.wantsRefresh <- struct{}{}:

@@ -39,9 +39,10 @@ type Store struct {
 	keyPrefix   string // of the subjects in the stream
 	writePrefix string // the same, as it reaches the bucket's domain from anywhere
 
-	state   atomic.Pointer[state]
-	batcher batcher
-	usage   usage
+	state       atomic.Pointer[state]
+	batcher     batcher
+	openBatches chan struct{} // has an element for each write with parts that is in flight
+	usage       usage
 
 	readingCopies atomic.Bool            // the last read came from a copy
 	unreadable    atomic.Pointer[string] // the last key that had no copy
@@ -62,6 +63,7 @@ type state struct {
 func New(nc *nats.Conn, bucket, domain string) (s *Store, err error) {
 	s = &Store{Log: slog.New(slog.DiscardHandler), nc: nc, bucket: bucket, keyPrefix: "$KV." + bucket + "."}
 	s.state.Store(&state{copies: newCopies(), err: errNotOpen})
+	s.openBatches = make(chan struct{}, maxOpenBatches)
 	s.batcher.store, s.usage.wantsRefresh = s, make(chan struct{}, 1)
 	if domain == "" {
 		s.writePrefix = s.keyPrefix

@@ -26,6 +26,8 @@ type Write struct {
 	Expect uint64        // the key's revision, or 0 for no value
 	TTL    time.Duration // in whole seconds
 
+	Parts []PartWrite // are stored with it, or not at all
+
 	Contested bool // others write to the key too, so it would often fail a batch
 }
 
@@ -41,9 +43,12 @@ func (s *Store) Write(ctx context.Context, w Write) (revision uint64, err error)
 	if err := s.checkRoom(current, w); err != nil {
 		return 0, err
 	}
-	if w.Contested || !current.batches {
+	switch {
+	case len(w.Parts) > 0:
+		revision, err = s.writeWithParts(ctx, w)
+	case w.Contested || !current.batches:
 		revision, err = s.publish(ctx, s.checkedMessage(w))
-	} else {
+	default:
 		revision, err = s.batcher.write(ctx, w)
 	}
 	if !errors.Is(err, ErrRefused) && !errors.Is(err, ErrNotSent) {

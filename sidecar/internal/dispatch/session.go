@@ -78,9 +78,9 @@ func (s *Session) countScan(send func(protocol.Reply)) func(protocol.Reply) {
 }
 
 // refuse returns the error for a request that must not be answered from this bucket, if there is a cause.
-// A request over NATS may be meant for another bucket. On the socket only lock is refused, so that holders can finish.
+// A request over NATS may be meant for another bucket. On the socket only lock and await are refused, so that holders can finish.
 func (s *Session) refuse(op protocol.Op, cause error) *protocol.Error {
-	if cause != nil && (s.overNATS || op == protocol.OpLock) {
+	if cause != nil && (s.overNATS || op == protocol.OpLock || op == protocol.OpAwait) {
 		return &protocol.Error{Code: protocol.CodeUnavailable, Message: cause.Error()}
 	}
 	return nil

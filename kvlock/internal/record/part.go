@@ -1,0 +1,94 @@
+package record
+
+import (
+	"strconv"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+)
+
+// PageSize is how many ticket numbers a page covers.
+const PageSize = 64
+
+// PartName names one of the values that a key with tickets has beside its record.
+type PartName struct {
+	Kind string
+	ID   string // "" for the marker
+}
+
+// Marker is the part that a key has while it has tickets. It lets a sidecar find those keys without reading the others.
+var Marker = PartName{Kind: "tickets"}
+
+const pageKind = "page"
+
+// EntryOf names the part through which an owner's ticket is found.
+func EntryOf(owner string) PartName { return PartName{Kind: "ticket", ID: string(LeaseOf(owner))} }
+
+// PageOf names a page. A ticket's page is its number divided by PageSize.
+func PageOf(page uint64) PartName { return PartName{Kind: pageKind, ID: strconv.FormatUint(page, 10)} }
+
+// IsPage reports whether the name came from [PageOf].
+func (n PartName) IsPage() bool { return n.Kind == pageKind }
+
+// Part is an entry or a page. It is only ever written in one atomic batch with the key's record, so the
+// record's revision decides every race. Once decoded or written it is never changed.
+type Part struct {
+	Entry   *TicketEntry `json:"entry,omitzero"`
+	Page    []Ticket     `json:"page,omitempty"` // in the order of their numbers
+	Unknown Unknown      `json:",embed"`
+
+	Revision uint64 `json:"-"`
+}
+
+// TicketEntry says where an owner's ticket is listed, or how it ended. A granted ticket has none.
+type TicketEntry struct {
+	Number uint64     `json:"n"`
+	Until  clock.Time `json:"until"` // when the ticket runs out, or when it ended
+	Target
+
+	Outcome Outcome `json:"outcome,omitzero"`
+	EndedBy string  `json:"ended_by,omitzero"` // the id of the request that cancelled it
+	Unknown Unknown `json:",embed"`
+}
+
+// Target is where a ticket's notices go.
+type Target struct {
+	Subject string `json:"notify_subject,omitzero"`
+	URL     string `json:"notify_url,omitzero"`
+}
+
+// Outcome is how a ticket ended without a grant.
+type Outcome string
+
+// The outcomes.
+const (
+	TimedOut  Outcome = "timeout"
+	Cancelled Outcome = "cancelled"
+)
+
+// Empty reports whether the part has nothing in it.
+func (p *Part) Empty() bool { return p.Entry == nil && len(p.Page) == 0 }
+
+// Encode returns the part as it is stored.
+func (p *Part) Encode() []byte {
+	if p.Empty() {
+		return []byte{}
+	}
+	value, err := json.Marshal(p, lenient)
+	if err != nil {
+		panic(err) // as in Record.Encode
+	}
+	return append(value, '\n')
+}
+
+// DecodePart reads the value that is stored at a revision. One that is damaged counts as empty: that loses
+// places in the queue but cannot make two holders, whereas a refusal would stop the queue for good.
+func DecodePart(value []byte, revision uint64) *Part {
+	var part Part
+	if len(value) > 0 && (json.Unmarshal(value, &part, lenient) != nil || !inOrder(part.Page) || part.Entry != nil && part.Entry.Until > latestTime) {
+		part = Part{}
+	}
+	part.Revision = revision
+	return &part
+}

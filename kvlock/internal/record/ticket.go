@@ -1,0 +1,139 @@
+package record
+
+import (
+	"cmp"
+	"errors"
+	"slices"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+)
+
+// FeatureTickets is needed while a key has a ticket, or a holder that had one.
+const FeatureTickets Feature = "tickets"
+
+// Tickets is the queue of a key's tickets. Each ticket is listed in one place: in Front, or in a page of the backlog.
+type Tickets struct {
+	Front   []Ticket `json:"front,omitempty"` // in the order of their numbers
+	Backlog Backlog  `json:"backlog,omitzero"`
+
+	// Next is the next ticket's number. It starts at the server's time, so a key never uses a number twice.
+	Next   uint64     `json:"next"`
+	Latest clock.Time `json:"latest"` // the Since of the newest ticket
+	Until  clock.Time `json:"until"`  // no ticket lasts longer
+
+	// CancelledBelow cancels every ticket with a lower number at once. They are removed bit by bit afterwards.
+	CancelledBelow uint64 `json:"cancelled_below,omitzero"`
+
+	Changes Changes `json:"changes"`
+	Writer  string  `json:"writer"` // the id of the sidecar that wrote the record, which is in charge of timers and notices
+	Unknown Unknown `json:",embed"`
+}
+
+// Any reports whether a ticket is listed.
+func (ts *Tickets) Any() bool { return len(ts.Front) > 0 || ts.Backlog.Count > 0 }
+
+// Ticket is an owner's place in the queue, and the terms of the grant that it waits for.
+type Ticket struct {
+	Requester
+	Number  uint64     `json:"n"`
+	Since   clock.Time `json:"since"` // rises with Number
+	Until   clock.Time `json:"until"`
+	Sidecar string     `json:"sidecar"`
+
+	TTL         Millis `json:"ttl_ms"`
+	MaxDuration Millis `json:"max_duration_ms,omitzero"`
+	MinHold     Millis `json:"min_hold_ms,omitzero"`
+	Claim       Millis `json:"claim_ms"`
+	Notify      bool   `json:"notify,omitzero"` // its entry says where
+
+	Turn     clock.Time `json:"turn,omitzero"`     // since when the key has been kept for it
+	Restarts int        `json:"restarts,omitzero"` // of that turn
+	Absent   bool       `json:"absent,omitzero"`   // it has missed its turn, and has not asked since
+	Unknown  Unknown    `json:",embed"`
+}
+
+// InsertTicket returns the list with one more ticket, in the order of their numbers.
+func InsertTicket(list []Ticket, t Ticket) []Ticket {
+	i, _ := FindTicket(list, t.Number)
+	return slices.Insert(list, i, t)
+}
+
+// FindTicket returns where a number is, or would be, in a list that is in order.
+func FindTicket(list []Ticket, number uint64) (index int, found bool) {
+	return slices.BinarySearchFunc(list, number, func(t Ticket, n uint64) int { return cmp.Compare(t.Number, n) })
+}
+
+// Collected is what a holder keeps of the ticket that it had.
+type Collected struct {
+	Number  uint64  `json:"n"`
+	Queued  Millis  `json:"queued_ms,omitzero"`
+	Unknown Unknown `json:",embed"`
+}
+
+// Backlog sums up the tickets that are in pages.
+type Backlog struct {
+	Count     int   `json:"count"`
+	Cancelled int   `json:"cancelled,omitzero"` // how many of them are below CancelledBelow
+	Pages     Spans `json:"pages"`              // every page that has a ticket, and perhaps some that have none
+
+	// The tickets that wait in pages have at least the number From, and arrived at Since or later.
+	// From is 0 if none waits: all are absent or have ended.
+	From  uint64     `json:"from,omitzero"`
+	Since clock.Time `json:"since,omitzero"`
+
+	Timeout clock.Time `json:"timeout"` // no ticket in a page ends earlier
+	Sweep   Sweep      `json:"sweep,omitzero"`
+	Unknown Unknown    `json:",embed"`
+}
+
+// Sweep is the progress of a pass through all pages, which removes the tickets that have ended.
+type Sweep struct {
+	Began   clock.Time `json:"began"`
+	Page    uint64     `json:"page,omitzero"`    // the next one to look at; 0 once the pass is over
+	Timeout clock.Time `json:"timeout,omitzero"` // Backlog.Timeout for the pages that it has passed
+	Unknown Unknown    `json:",embed"`
+}
+
+const maxChanges = 16
+
+// Changes names the tickets that were last granted, cancelled or passed over. Through it, a sidecar with
+// many open awaits learns which of them to look at.
+type Changes struct {
+	Count   uint64   `json:"count"`
+	Last    []uint64 `json:"last,omitempty"`
+	Unknown Unknown  `json:",embed"`
+}
+
+// Add notes a change to one ticket.
+func (c *Changes) Add(number uint64) {
+	c.Count++
+	c.Last = append(slices.Clip(c.Last[max(len(c.Last)+1-maxChanges, 0):]), number)
+}
+
+// AddAll notes a change to every ticket.
+func (c *Changes) AddAll() { c.Count, c.Last = c.Count+1, nil }
+
+// Since returns the tickets that have changed since Count had a value, and whether those are all.
+func (c *Changes) Since(count uint64) (numbers []uint64, complete bool) {
+	if count > c.Count || c.Count-count > uint64(len(c.Last)) {
+		return nil, false
+	}
+	return c.Last[len(c.Last)-int(c.Count-count):], true
+}
+
+func (ts *Tickets) check() error {
+	b := &ts.Backlog
+	if ts.Until > latestTime || b.Count < 0 || !b.Pages.valid() || !inOrder(ts.Front) || ts.Any() && ts.Next < PageSize {
+		return errors.New("the tickets are out of order or out of range")
+	}
+	return nil
+}
+
+func inOrder(list []Ticket) bool {
+	for i := range list {
+		if list[i].Until > latestTime || i > 0 && list[i-1].Number >= list[i].Number {
+			return false
+		}
+	}
+	return true
+}

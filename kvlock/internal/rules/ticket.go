@@ -1,0 +1,248 @@
+package rules
+
+// The life of one ticket. It is listed, in the record's front or in a page, from the write that makes it to
+// the write that grants or ends it. Both writes also change its entry.
+
+import (
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/protocol"
+)
+
+// Found is what an owner has on a key. At most one of Holder, Ticket and Outcome is set.
+type Found struct {
+	Holder  *record.Holder // the grant that its ticket became
+	Ticket  *record.Ticket // a copy of its ticket, which has not ended
+	Outcome record.Outcome
+
+	Number  uint64 // of the ticket, in each of these cases
+	EndedBy string
+	Parts   []record.PartName // those that the finding rests on
+}
+
+// Notice tells a ticket's owner that an await has news.
+type Notice struct {
+	Owner string
+	record.Target
+	Final bool // the ticket has ended, so the driver sends no other
+}
+
+// TicketCounts is what has happened to tickets.
+type TicketCounts struct{ Made, Granted, TimedOut, Cancelled, MissedTurns uint64 }
+
+// Add adds other's counts to c's.
+func (c *TicketCounts) Add(other TicketCounts) {
+	c.Made, c.Granted, c.TimedOut = c.Made+other.Made, c.Granted+other.Granted, c.TimedOut+other.TimedOut
+	c.Cancelled, c.MissedTurns = c.Cancelled+other.Cancelled, c.MissedTurns+other.MissedTurns
+}
+
+// FindTicket looks an owner up. It returns false if a part has to be read first.
+func (d *Draft) FindTicket(owner string) (f Found, known bool) {
+	if h := d.ByTicket(owner); h != nil {
+		return Found{Holder: h, Number: h.Ticket.Number}, true
+	}
+	list := d.Tickets.Front
+	i := slices.IndexFunc(list, func(t record.Ticket) bool { return t.Owner == owner })
+	if i < 0 {
+		if f, list, known = d.findOffFront(owner); !known {
+			return f, false
+		}
+		if i = slices.IndexFunc(list, func(t record.Ticket) bool { return t.Owner == owner && t.Number == f.Number }); i < 0 {
+			return f, true
+		}
+	}
+	t := list[i]
+	if f.Number, f.Outcome = t.Number, d.outcome(&t); f.Outcome == "" {
+		f.Ticket = &t
+		return f, true
+	}
+	return f, !d.PartsFull() && d.endTicket(&t, f.Outcome, "", d.Now.Early)
+}
+
+// findOffFront reads an owner's entry, and returns the page that it points to.
+func (d *Draft) findOffFront(owner string) (f Found, page []record.Ticket, known bool) {
+	f.Parts = []record.PartName{record.EntryOf(owner)}
+	part := d.part(f.Parts[0])
+	if part == nil || part.Entry == nil {
+		return f, nil, part != nil
+	}
+	e := part.Entry
+	f.Number, f.Outcome, f.EndedBy = e.Number, e.Outcome, e.EndedBy
+	if e.Outcome == "" && e.Until <= d.Now.Early { // if no sidecar ran, nobody has written that down
+		f.Outcome = record.TimedOut
+	}
+	if e.Outcome != "" || !d.Tickets.Backlog.Pages.Has(pageOf(e.Number)) {
+		return f, nil, true
+	}
+	f.Parts = append(f.Parts, record.PageOf(pageOf(e.Number)))
+	page, known = d.page(pageOf(e.Number))
+	return f, page, known
+}
+
+// Confirm has the draft's write fail unless a finding is still true.
+func (d *Draft) Confirm(f Found) {
+	for _, name := range f.Parts {
+		d.setPart(name, d.part(name))
+	}
+}
+
+// outcome returns how a listed ticket has ended, or "" if it has not. The rules ignore one that has.
+func (d *Draft) outcome(t *record.Ticket) record.Outcome {
+	switch {
+	case t.Number < d.Tickets.CancelledBelow:
+		return record.Cancelled
+	case t.Until <= d.Now.Early:
+		return record.TimedOut
+	}
+	return ""
+}
+
+// TicketsFull reports whether the key has all the tickets that it may have.
+func (d *Draft) TicketsFull() bool { return d.TicketCount() >= protocol.MaxTickets }
+
+// TicketCount returns how many tickets the key has. It may include some in pages that have just run out.
+func (d *Draft) TicketCount() int {
+	count := d.Tickets.Backlog.Count - d.Tickets.Backlog.Cancelled
+	for i := range d.Tickets.Front {
+		if d.outcome(&d.Tickets.Front[i]) == "" {
+			count++
+		}
+	}
+	return count
+}
+
+// AddTicket puts a ticket at the back of the queue, and fills in its Number. The caller has found that its owner
+// has none, and has asked ReadyToAdd.
+func (d *Draft) AddTicket(t *record.Ticket, target record.Target) {
+	ts := &d.Tickets
+	if ts.Next == 0 {
+		ts.Next, ts.Changes.Count = uint64(d.Now.Late), uint64(d.Now.Late)
+	}
+	t.Number, t.Since, t.Notify = ts.Next, max(t.Since, ts.Latest+1), target != record.Target{}
+	ts.Next, ts.Latest, ts.Until = ts.Next+d.numbersFor(t), t.Since, max(ts.Until, t.Until)
+	if d.newGoesToFront() {
+		ts.Front = append(ts.Front, *t)
+	} else {
+		d.putInPage(t)
+	}
+	d.setPart(record.EntryOf(t.Owner), &record.Part{Entry: &record.TicketEntry{Number: t.Number, Until: t.Until, Target: target}})
+	d.Counts.Made++
+	d.TicketsChanged = true
+}
+
+// Resume lets a ticket that has missed its turn count again, at its old place.
+func (d *Draft) Resume(t *record.Ticket) {
+	if !t.Absent {
+		return
+	}
+	t.Absent, d.TicketsChanged = false, true
+	if i, inFront := record.FindTicket(d.Tickets.Front, t.Number); inFront {
+		d.Tickets.Front[i].Absent = false
+		return
+	}
+	d.unlist(t)
+	if _, bytes := d.frontLoad(); !d.behindBacklog(t) && bytes < d.maxFrontBytes() {
+		d.Tickets.Front = record.InsertTicket(d.Tickets.Front, *t)
+	} else {
+		d.putInPage(t)
+	}
+}
+
+// Collect grants the key to a ticket whose turn it is, and returns nil for any other. The caller has asked Full.
+func (d *Draft) Collect(number uint64, sidecar string, lease record.Lease) *record.Holder {
+	i, inFront := record.FindTicket(d.Tickets.Front, number)
+	if !inFront {
+		return nil
+	}
+	t := d.Tickets.Front[i]
+	// A turn has room kept for it. That is checked again here, so that no fault in the queue can make two holders.
+	if !d.hasTurn(&t) || !d.withHolders(occupancy{}.with(t.Requester), everyHolder).fits() {
+		return nil
+	}
+	d.unlist(&t)
+	d.Tickets.Changes.Add(number)
+	d.setPart(record.EntryOf(t.Owner), &record.Part{})
+	d.Counts.Granted++
+	h := d.Grant(Terms{
+		Requester: t.Requester, Lease: lease, Sidecar: sidecar,
+		TTL: t.TTL.Duration(), MaxDuration: t.MaxDuration.Duration(), MinHold: t.MinHold.Duration(),
+	})
+	h.Ticket = record.Collected{Number: number, Queued: record.MillisOf(d.Queued(&t))}
+	return h
+}
+
+// Queued returns how long a ticket has waited. It is never zero, so that a reply always has it.
+func (d *Draft) Queued(t *record.Ticket) time.Duration {
+	return max(d.Now.Middle().Sub(t.Since), time.Millisecond)
+}
+
+// CancelTicket ends a ticket for the request with the id by, with a notice. It returns false if a part has to be read first.
+func (d *Draft) CancelTicket(t *record.Ticket, by string) bool {
+	done := d.endTicket(t, record.Cancelled, by, d.Now.Early)
+	if done {
+		d.Tickets.Changes.Add(t.Number)
+	}
+	return done
+}
+
+// RemoveTicket is CancelTicket with no notice, for an owner that is cleaning up after itself.
+func (d *Draft) RemoveTicket(t *record.Ticket, by string) {
+	silent := *t
+	silent.Notify = false
+	d.CancelTicket(&silent, by)
+}
+
+// CancelTickets ends every ticket at once, and reports whether there was one.
+func (d *Draft) CancelTickets() bool {
+	if d.TicketCount() == 0 {
+		return false
+	}
+	ts, b := &d.Tickets, &d.Tickets.Backlog
+	ts.CancelledBelow = ts.Next
+	ts.Changes.AddAll()
+	if b.Count > 0 {
+		b.Cancelled, b.From, b.Since, b.Timeout, b.Sweep = b.Count, 0, 0, d.Now.Early, record.Sweep{}
+	}
+	return true
+}
+
+// endTicket replaces a listed ticket by its outcome. It returns false if its entry has to be read first.
+func (d *Draft) endTicket(t *record.Ticket, how record.Outcome, by string, at clock.Time) bool {
+	if t.Notify {
+		target, known := d.Target(t)
+		if !known {
+			return false
+		}
+		d.Notices = append(d.Notices, Notice{Owner: t.Owner, Target: target, Final: true})
+	}
+	d.unlist(t)
+	d.setPart(record.EntryOf(t.Owner), &record.Part{Entry: &record.TicketEntry{Number: t.Number, Until: min(at, t.Until), Outcome: how, EndedBy: by}})
+	if how == record.TimedOut {
+		d.Counts.TimedOut++
+	} else {
+		d.Counts.Cancelled++
+	}
+	return true
+}
+
+// Target returns where a ticket's notices go. It returns false if its entry has to be read first.
+func (d *Draft) Target(t *record.Ticket) (target record.Target, known bool) {
+	part := d.part(record.EntryOf(t.Owner))
+	if part != nil && part.Entry != nil && part.Entry.Number == t.Number {
+		target = part.Entry.Target
+	}
+	return target, part != nil
+}
+
+// unlist takes a ticket out of the front, or out of its page, which the caller has read.
+func (d *Draft) unlist(t *record.Ticket) {
+	d.TicketsChanged = true
+	if i, inFront := record.FindTicket(d.Tickets.Front, t.Number); inFront {
+		d.Tickets.Front = slices.Delete(d.Tickets.Front, i, i+1)
+	} else {
+		d.takeFromPage(t.Number)
+	}
+}

@@ -1,0 +1,93 @@
+package store
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"strconv"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	"github.com/natslock/natslock/kvlock/internal/keyname"
+)
+
+const (
+	// maxOpenBatches stays well below the 50 that a stream takes from all its clients.
+	maxOpenBatches = 16
+	// partReaders is how many reads one call to ReadParts has open.
+	partReaders = 64
+)
+
+// PartName names a value that is stored beside a key's own, as <kind>.<key>.<id>, or as <kind>.<key> with no ID.
+// No key's name has a dot, so a part is never taken for a key.
+type PartName struct{ Kind, ID string }
+
+func (n PartName) of(key string) string {
+	if n.ID == "" {
+		return n.Kind + "." + keyname.Escape(key)
+	}
+	return n.Kind + "." + keyname.Escape(key) + "." + n.ID
+}
+
+// PartWrite is a new value for a part.
+type PartWrite struct {
+	PartName
+	Value   []byte
+	TTL     time.Duration
+	Checked bool // it must have the revision Expect
+	Expect  uint64
+}
+
+// Value is what a read returns. A missing one has revision 0.
+type Value struct {
+	Value    []byte
+	Revision uint64
+}
+
+// ReadParts returns some parts of a key. Like Read, it may be stale during a failover.
+func (s *Store) ReadParts(ctx context.Context, key string, names []PartName) ([]Value, error) {
+	values, errs := make([]Value, len(names)), make([]error, len(names))
+	var readers sync.WaitGroup
+	for first := range min(len(names), partReaders) {
+		readers.Go(func() {
+			for i := first; i < len(names); i += partReaders {
+				if values[i].Value, values[i].Revision, errs[i] = s.readStored(ctx, names[i].of(key)); errs[i] != nil {
+					return
+				}
+			}
+		})
+	}
+	readers.Wait()
+	return values, cmp.Or(errs...)
+}
+
+// writeWithParts stores the parts and then the key's value, all or none. Their revisions follow each other.
+func (s *Store) writeWithParts(ctx context.Context, w Write) (revision uint64, err error) {
+	select {
+	case s.openBatches <- struct{}{}:
+		defer func() { <-s.openBatches }()
+	case <-ctx.Done():
+		return 0, notSent{ctx.Err()}
+	}
+	batch := make([]*nats.Msg, 0, len(w.Parts)+1)
+	for _, part := range w.Parts {
+		msg := s.message(part.of(w.Key), part.Value, part.TTL)
+		if part.Checked {
+			msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(part.Expect, 10))
+		}
+		batch = append(batch, msg)
+	}
+	revision, err = s.publishBatch(ctx, append(batch, s.checkedMessage(w)))
+	if hasCode(err, codeBatchIncomplete, codeTooManyBatches) { // the server had no room for the batch, or lost some of it
+		return 0, errors.Join(ErrRefused, err)
+	}
+	return revision, err
+}
+
+// KeysWith returns the keys that have a part of a kind with no ID.
+func (s *Store) KeysWith(ctx context.Context, kind string) ([]string, error) {
+	return s.keysUnder(ctx, s.keyPrefix+kind+".", func(string) bool { return true })
+}
