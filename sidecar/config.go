@@ -9,7 +9,9 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"unicode"
 
+	"github.com/natslock/natslock/internal/webhook"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/connect"
 	"github.com/natslock/natslock/sidecar/internal/environ"
@@ -48,6 +50,9 @@ type Config struct {
 
 	MaxRequests    int
 	MaxConnections int
+
+	NotifyAllow         string // the URL prefixes of webhooks, separated by commas or white space
+	NotifyAuthorization connect.Secret
 
 	Logger  *slog.Logger // nil is slog.Default
 	Version string       // for the log, the metrics and the micro service
@@ -98,7 +103,22 @@ func (c Config) check() error {
 		checkPath("NATSLOCK_SOCKET", c.Socket),
 		checkPath("NATSLOCK_DATA_DIR", c.DataDir),
 		checkAddress("NATSLOCK_HTTP_LISTEN", c.HTTPListen),
+		c.checkWebhooks(),
 	)
+}
+
+func (c Config) notifyPrefixes() []string {
+	return strings.FieldsFunc(c.NotifyAllow, func(r rune) bool { return r == ',' || unicode.IsSpace(r) })
+}
+
+func (c Config) checkWebhooks() error {
+	if _, err := webhook.ParseAllowed(c.notifyPrefixes()); err != nil {
+		return fmt.Errorf("NATSLOCK_NOTIFY_ALLOW: %w", err)
+	}
+	if err := webhook.CheckAuthorization(string(c.NotifyAuthorization)); err != nil {
+		return fmt.Errorf("NATSLOCK_NOTIFY_AUTHORIZATION %w", err)
+	}
+	return nil
 }
 
 func (c Config) checkStore() error {

@@ -48,6 +48,9 @@ type variables struct {
 	MaxRequests    count `split_words:"true"`
 	MaxConnections count `split_words:"true"`
 
+	NotifyAllow         string         `split_words:"true"`
+	NotifyAuthorization connect.Secret `split_words:"true"`
+
 	LogFormat logFormat `split_words:"true"`
 	LogLevel  logLevel  `split_words:"true"`
 }
@@ -77,6 +80,7 @@ func (v variables) config(log io.Writer) Config {
 		NATS: v.Settings, Bucket: v.Bucket, Domain: v.Domain, Replicas: int(v.Replicas),
 		DataDir: v.DataDir, EmbeddedListen: v.EmbeddedListen, EmbeddedConfig: v.EmbeddedConfig,
 		MaxRequests: int(v.MaxRequests), MaxConnections: int(v.MaxConnections),
+		NotifyAllow: v.NotifyAllow, NotifyAuthorization: v.NotifyAuthorization,
 		Logger: v.LogFormat.logger(log, slog.Level(v.LogLevel)),
 	}
 	// NATS_URL may be meant for other programs, so it gives way to a server that is asked for by name.
@@ -122,7 +126,7 @@ func unknownVariables() (found []string) {
 	return found
 }
 
-// unused names the settings that the choice between a URL and an embedded server leaves without effect.
+// unused names the settings that other settings leave without effect.
 func unused(c Config) (found []string) {
 	if c.Embedded && c.NATS.URL == "" && urlIn(fallbackURLVariable) != "" {
 		found = append(found, "NATS_URL is ignored, as NATSLOCK_EMBEDDED is true")
@@ -132,6 +136,9 @@ func unused(c Config) (found []string) {
 	}
 	if c.NATS.URL != "" && !c.Embedded && c.EmbeddedConfig != "" {
 		found = append(found, "NATSLOCK_EMBEDDED_CONFIG is ignored, as there is a NATS URL")
+	}
+	if c.NotifyAuthorization != "" && len(c.notifyPrefixes()) == 0 {
+		found = append(found, "NATSLOCK_NOTIFY_AUTHORIZATION is ignored, as NATSLOCK_NOTIFY_ALLOW lists no webhook")
 	}
 	return found
 }

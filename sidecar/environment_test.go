@@ -58,6 +58,7 @@ func TestWhereTheLocksAre(t *testing.T) {
 		{[]string{"NATSLOCK_NATS_URL=", "NATS_URL=b:2"}, "nats://b:2", "NATSLOCK_NATS_URL is set but empty"},
 		{[]string{someURL, "NATSLOCK_BUKET=x"}, "nats://a:1", "NATSLOCK_BUKET"},
 		{[]string{someURL, "NATSLOCK_EMBEDDED_CONFIG=x"}, "nats://a:1", "is ignored"},
+		{[]string{someURL, "NATSLOCK_NOTIFY_AUTHORIZATION=Bearer x"}, "nats://a:1", "NATSLOCK_NOTIFY_AUTHORIZATION is ignored"},
 		{[]string{someURL, pod}, "nats://a:1", ""},
 		{[]string{"NATSLOCK_EMBEDDED=true", pod}, "embedded", ""},
 		{[]string{"NATSLOCK_EMBEDDED=true", "NATS_URL="}, "embedded", "NATS_URL is set but empty"},
@@ -120,6 +121,38 @@ func TestValuesAsPeopleWriteThem(t *testing.T) {
 	}
 }
 
+func TestWebhookListAsPeopleWriteIt(t *testing.T) {
+	const a, b = "https://a.example/hooks", "http://b.example:8080"
+	for _, list := range []string{a + "," + b, a + ", " + b + ",", a + " " + b, " " + a + " ,\r\n\t" + b + "\n", "," + a + ",," + b} {
+		if c, _, err := settle(t, "NATSLOCK_NOTIFY_ALLOW="+list); err != nil || !slices.Equal(c.notifyPrefixes(), []string{a, b}) {
+			t.Errorf("%q gives %q, %v", list, c.notifyPrefixes(), err)
+		}
+	}
+}
+
+func TestWrongWebhookSettingNamesTheCauseAndNoSecret(t *testing.T) {
+	for variable, cause := range map[string]string{
+		"ALLOW=a.example/hush":                          "prefix 1 must be an http or https URL",
+		"ALLOW=https://a.example, ftp://b.example/hush": "prefix 2 must be an http or https URL",
+		"ALLOW=https://u:hush@a.example":                "no user name or password",
+		"ALLOW=https://*.example/hush":                  "wildcard",
+		"ALLOW=https://a.example/hush # the engine":     "comment",
+		"ALLOW=https://a.example/?key=hush":             "query",
+		"ALLOW=https://a.example/hush/..":               `".." segment`,
+		"ALLOW=https://a.example:99999/hush":            "port",
+		"ALLOW=https://a.example/hush;https://b":        "commas",
+		`ALLOW=["https://a.example/hush"]`:              "quotes",
+		`AUTHORIZATION="Bearer hush"`:                   "quotes",
+		"AUTHORIZATION=Bearer hush\nhush":               "one line",
+		"AUTHORIZATION=Authorization: Bearer hush":      "value alone",
+	} {
+		name, _, _ := strings.Cut("NATSLOCK_NOTIFY_"+variable, "=")
+		_, log, err := settle(t, "NATSLOCK_NOTIFY_"+variable)
+		kit.Fails(t, err, name, cause)
+		kit.Lacks(t, log+err.Error(), "hush")
+	}
+}
+
 func TestEmptyValueIsUnset(t *testing.T) {
 	var empty []string
 	for _, name := range environ.Names(new(variables)) {
@@ -166,7 +199,8 @@ func TestWrongSettingIsMarkedAsOne(t *testing.T) {
 
 func TestJSONLogAndPrintedSettingsHoldNoSecret(t *testing.T) {
 	c, log, err := settle(t, "NATSLOCK_LOG_FORMAT=json", "NATSLOCK_NATS_URL=nats://u:hush@a:1,hush@b:2",
-		"NATSLOCK_NATS_PASSWORD=hush", "NATSLOCK_NATS_TOKEN=hush", "NATSLOCK_PASSWORD=hush")
+		"NATSLOCK_NATS_PASSWORD=hush", "NATSLOCK_NATS_TOKEN=hush", "NATSLOCK_PASSWORD=hush",
+		"NATSLOCK_NOTIFY_ALLOW=https://a.example", "NATSLOCK_NOTIFY_AUTHORIZATION=Bearer hush")
 	if err != nil || !json.Valid([]byte(log)) {
 		t.Fatalf("the log is %q, %v", log, err)
 	}

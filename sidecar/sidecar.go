@@ -98,6 +98,7 @@ func (s *Sidecar) startLocker() (err error) {
 	c := &s.config
 	s.locker, err = kvlock.Start(s.nc, kvlock.Options{
 		Bucket: c.Bucket, Domain: c.Domain, Replicas: c.Replicas, Name: c.Name, Logger: c.Logger, OnEnded: s.metrics.Ended,
+		NotifyAllow: c.notifyPrefixes(), NotifyAuthorization: string(c.NotifyAuthorization),
 	})
 	if err == nil {
 		s.metrics.Follow(s.locker.Stats)

@@ -9,7 +9,6 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
-	"strings"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -81,8 +80,8 @@ func New(config Config) (*Sender, error) {
 	if err != nil {
 		return nil, fmt.Errorf("the URLs that notices may go to: %w", err)
 	}
-	if strings.ContainsFunc(config.Authorization, func(c rune) bool { return c < ' ' || c == 0x7f }) {
-		return nil, errors.New("the Authorization header of notices must have no control characters, such as a newline")
+	if err := webhook.CheckAuthorization(config.Authorization); err != nil {
+		return nil, fmt.Errorf("the Authorization header of notices %w", err)
 	}
 	s := &Sender{config: config, allowed: allowed, client: newClient(), origins: map[string]*origin{}, repeats: map[*delivery]*time.Timer{}}
 	s.life, s.end = context.WithCancel(context.Background())
