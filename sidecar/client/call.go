@@ -33,8 +33,9 @@ type call struct {
 
 	newest   *transmission
 	activeAt instant // when the newest transmission was sent, or last reported an attempt
-	retryBy  instant
-	inDoubt  bool // a closed transmission may have taken effect
+	retryBy  instant // a caller may set a later one than the request's own
+	unrouted int     // how many tries in a row found no sidecar, although a status did
+	inDoubt  bool    // a closed transmission may have taken effect
 	probe    probe
 }
 
@@ -56,6 +57,9 @@ func (c *call) run(ctx context.Context) (delivery, error) {
 	}
 	for pause := firstPause; ; pause = min(2*pause, maxPause) {
 		answer, err := c.try(ctx)
+		if cause := c.unsupported(ctx, err); cause != nil {
+			return answer, cause
+		}
 		if err == nil || !c.mayRetry(err) {
 			return answer, err
 		}
@@ -77,14 +81,15 @@ func (c *call) begin() error {
 		return refusal(err)
 	}
 	start := now()
-	c.req, c.queueUntil, c.retryBy = req, start.add(req.Wait.Duration()), start.add(req.Patience()+retryGrace)
+	c.req, c.queueUntil = req, start.add(req.Wait.Duration())
+	c.retryBy = max(c.retryBy, start.add(req.Patience()+retryGrace))
 	return nil
 }
 
-// remaining returns the request with what is left of its wait or its attempts.
+// remaining returns the request with what is left of its wait or its attempts. A ticket's wait is one of its terms, and stays.
 func (c *call) remaining() protocol.Request {
 	req := c.req
-	if req.Wait > 0 {
+	if req.Wait > 0 && !req.Ticket {
 		req.Wait = min(req.Wait, millisUp(max(c.queueUntil.left(), 0)))
 	}
 	if req.MaxAttempts > 1 {
@@ -177,9 +182,9 @@ func (c *call) mayRetry(err error) bool {
 }
 
 // repeatable reports whether the request is safe to send twice. A second removal without a lease could remove the
-// next holder, or report a failure although the first one worked.
+// next holder, or report a failure although the first one worked. A second cancel of all could end newer tickets.
 func (c *call) repeatable() bool {
-	return c.req.Op != protocol.OpForceUnlock && (c.req.Op != protocol.OpUnlock || c.req.Lease != "")
+	return c.req.Op != protocol.OpForceUnlock && !c.req.All && (c.req.Op != protocol.OpUnlock || c.req.Lease != "")
 }
 
 // mayHaveLanded reports whether any copy of a request that failed could still have an effect.

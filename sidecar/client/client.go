@@ -2,7 +2,8 @@
 //
 // [Client.Lock] is what most programs want: it waits for a key, keeps the lease renewed, and gives a
 // context that ends before the lease does. [Client.Acquire] takes a lock that outlives the process,
-// to be ended by [Client.Unlock] from anywhere. [Client.Call] sends one protocol request as it is.
+// to be ended by [Client.Unlock] from anywhere. [Client.TakeTicket] and [Client.Await] wait for a key
+// with no process running. [Client.Call] sends one protocol request as it is.
 //
 // Every method but Call retries when a sidecar restarts or dies, for the request's own waiting time
 // and a few seconds more. Each may return [ErrInvalid], [ErrUnavailable], [ErrOverloaded],
@@ -77,7 +78,7 @@ type Message struct {
 	Raw []byte `json:"-"` // the JSON as it came, without a newline
 }
 
-// Err returns nil for a success or an event, and otherwise a [*ReplyError].
+// Err returns nil for a success or an event, and otherwise, also for a pending ticket, a [*ReplyError].
 func (m Message) Err() error {
 	if m.Result == protocol.ResultSuccess || m.Result == "" {
 		return nil

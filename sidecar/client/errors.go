@@ -20,6 +20,12 @@ var (
 	ErrClosed    = errors.New("the lock client was closed") // by Client.Close
 )
 
+// Errors of a ticket that was not granted the key.
+var (
+	ErrPending = errors.New("the ticket still waits") // errors.As gives a *ReplyError, whose Message has the Position
+	ErrTimeout = errors.New("the ticket ran out")     // comes with ErrHeld
+)
+
 // Errors from a fault in the sidecar or its store.
 var (
 	ErrUnavailable = errors.New("natslock is unavailable")   // the sidecar or its store; the outcome is unknown
@@ -51,6 +57,10 @@ func (e *ReplyError) Error() string {
 	switch m := e.Message; {
 	case m.Error != nil:
 		return m.Error.Message
+	case m.Result == protocol.ResultPending:
+		return fmt.Sprintf("the ticket for %q still waits, at position %d", m.Key, m.Position)
+	case m.ticketRanOut():
+		return fmt.Sprintf("the ticket for %q ran out before it was granted the key", m.Key)
 	case m.Reason == protocol.ReasonNotHeld && m.Ended != "":
 		return fmt.Sprintf("%q is not held by this caller: that lease has ended (%s)", m.Key, m.Ended)
 	case m.Reason == protocol.ReasonNotHeld:
@@ -71,8 +81,12 @@ func (e *ReplyError) Unwrap() []error {
 	switch m := e.Message; {
 	case m.Error != nil:
 		return []error{errorOfCode(m.Error.Code), m.Error}
+	case m.Result == protocol.ResultPending:
+		return []error{ErrPending}
 	case m.Result != protocol.ResultFailure:
 		return []error{ErrInternal}
+	case m.ticketRanOut():
+		return []error{ErrTimeout, ErrHeld}
 	case m.Reason == protocol.ReasonNotHeld && endings[m.Ended] != nil:
 		return []error{ErrNotHeld, endings[m.Ended]}
 	case m.Reason == protocol.ReasonNotHeld:
@@ -83,6 +97,9 @@ func (e *ReplyError) Unwrap() []error {
 		return []error{ErrHeld}
 	}
 }
+
+// ticketRanOut tells a ticket's timeout from an ordinary request's, which has the reason that kept it out.
+func (m Message) ticketRanOut() bool { return m.State == protocol.StateTimeout && m.Reason == "" }
 
 var endings = map[protocol.Ending]error{
 	protocol.EndedExpired:      ErrExpired,
@@ -144,18 +161,6 @@ func namesField(err error) bool {
 	refused, ok := errors.AsType[*protocol.Error](err)
 	return ok && refused.Field != ""
 }
-
-// tooOldError wraps a sidecar's refusal of an operation that it does not know.
-type tooOldError struct {
-	op      protocol.Op
-	refusal error
-}
-
-func (e tooOldError) Error() string {
-	return fmt.Sprintf("the sidecar is too old for %s; upgrade it", e.op)
-}
-
-func (e tooOldError) Unwrap() []error { return []error{errors.ErrUnsupported, e.refusal} }
 
 // contextError returns an error that matches both the context's error and its cause.
 // If Close ended the context, it matches only ErrClosed.

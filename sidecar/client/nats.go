@@ -52,7 +52,7 @@ func (t *natsTransport) send(_ context.Context, tx *transmission) error {
 		return err
 	}
 	id, subject, before := t.router.add(tx), protocol.Subject(t.domain, t.bucket, tx.req.Op), t.nc.LastError()
-	check := time.AfterFunc(denialCheckDelay, func() { t.reportDenial(id, subject, before) })
+	check := time.AfterFunc(denialCheckDelay, func() { t.reportDenial(id, tx.req.Op, before) })
 	tx.unregister = func() {
 		check.Stop()
 		t.router.remove(id)
@@ -76,12 +76,16 @@ func (t *natsTransport) checkConnected() error {
 	}
 }
 
-func (t *natsTransport) reportDenial(id uint64, subject string, before error) {
+func (t *natsTransport) reportDenial(id uint64, op protocol.Op, before error) {
 	err := t.nc.LastError()
 	if !errors.Is(err, nats.ErrPermissionViolation) {
 		return
 	}
+	subject := protocol.Subject(t.domain, t.bucket, op)
 	publishDenied := !errors.Is(err, before) && strings.Contains(err.Error(), strconv.Quote(subject))
+	if publishDenied && isAddedOp(op) {
+		err = fmt.Errorf("%w; older permission files lack %s, so add that subject to what this user may publish", err, op)
+	}
 	if publishDenied || strings.Contains(err.Error(), t.inbox) {
 		t.router.deliver(id, delivery{err: fmt.Errorf("%w: %w", ErrDenied, err)})
 	}

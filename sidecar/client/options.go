@@ -90,12 +90,17 @@ func (o Options) check() error {
 	return nil
 }
 
-// wait returns how long to queue. By default that is until the context's deadline, so that a request over NATS does not
-// stay queued long after its caller has died.
+// wait returns how long to queue. By default that is until the context's deadline.
 func (o Options) wait(ctx context.Context) time.Duration {
 	if o.Wait != 0 || o.NoWait || o.MaxAttempts != 0 || o.MinHold != 0 {
 		return o.Wait
 	}
+	return waitWithin(ctx)
+}
+
+// waitWithin returns a wait that ends just after the context's deadline, so that a request over NATS does not stay open
+// long after its caller has gone.
+func waitWithin(ctx context.Context) time.Duration {
 	if deadline, ok := ctx.Deadline(); ok {
 		return min(max(time.Until(deadline), 0), protocol.MaxWait-deadlineSlack) + deadlineSlack
 	}

@@ -35,17 +35,21 @@ func (c *call) nextProbe() instant {
 		return now().add(pausesPerProbe * c.retryEvery)
 	case c.req.MaxAttempts > 1: // each attempt sends an event
 		return now().add(c.req.Delay() + protocol.AnswerWithin)
-	default:
-		return now().add(min(max(c.activeAt.age()/probesPerAge, minProbeInterval), maxProbeInterval))
 	}
+	at := now().add(min(max(c.activeAt.age()/probesPerAge, minProbeInterval), maxProbeInterval))
+	if overdue := c.queueUntil.add(minProbeInterval); c.req.Op == protocol.OpAwait && !overdue.passed() {
+		return min(at, overdue) // another sidecar can still say "pending" before the call times out
+	}
+	return at
 }
 
 // sendProbe sends an unanswered request again. A copy of a queued request would only join the back of another sidecar's
 // queue, so for those it sends a single attempt and a status request. The attempt finds a grant whose reply was lost,
-// and clears a dead sidecar's waiters from a free key. If sending fails, the next probe tries again.
+// and clears a dead sidecar's waiters from a free key. An await has no place of its own to lose, so the attempt is enough.
+// If sending fails, the next probe tries again.
 func (c *call) sendProbe(ctx context.Context) {
 	attempt := c.remaining()
-	if attempt.Wait == 0 {
+	if attempt.Wait == 0 || attempt.Ticket {
 		_ = c.transmit(ctx)
 		return
 	}
@@ -54,7 +58,9 @@ func (c *call) sendProbe(ctx context.Context) {
 	c.drop(c.probe.status)
 	attempt.Wait, attempt.Events = 0, false
 	c.probe.attempt, _ = c.send(ctx, attempt)
-	c.probe.status, _ = c.send(ctx, protocol.Request{Op: protocol.OpStatus, Key: c.req.Key})
+	if c.req.Op != protocol.OpAwait {
+		c.probe.status, _ = c.send(ctx, protocol.Request{Op: protocol.OpStatus, Key: c.req.Key})
+	}
 }
 
 // handleProbeReply handles d and returns true, unless d is the answer to the call itself.
@@ -66,6 +72,8 @@ func (c *call) handleProbeReply(ctx context.Context, d delivery) bool {
 			_ = c.transmit(ctx)
 		}
 		return true
+	case c.req.Op == protocol.OpAwait && d.Result == protocol.ResultFailure: // the ticket has ended, whoever asked
+		return false
 	case d.transmission == c.probe.attempt && d.Result != protocol.ResultSuccess:
 		_ = c.handleReply(d)
 		return true

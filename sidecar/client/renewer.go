@@ -36,6 +36,7 @@ type renewer struct {
 
 	mu       sync.Mutex
 	until    instant // the end of the lease; only a successful renewal moves it, and never back
+	capped   bool    // the last renewal got less than it asked for, so until is the hard end
 	renewErr error   // why the lease is not being extended
 }
 
@@ -89,7 +90,7 @@ func (r *renewer) endIfDue() time.Duration {
 	left := r.until.left() - r.margin
 	switch {
 	case left > 0:
-	case r.until.add(r.lease/renewalsPerLease/2) >= r.hardEnd:
+	case r.capped || r.until.add(r.hardEndSlack()) >= r.hardEnd:
 		r.lock.end(lost(r.grant.Key, fmt.Errorf("%w: %w", ErrExpired, ErrMaxDuration)))
 	case r.renewErr != nil:
 		r.lock.end(lost(r.grant.Key, fmt.Errorf("%w: %w", ErrExpired, r.renewErr)))
@@ -98,6 +99,9 @@ func (r *renewer) endIfDue() time.Duration {
 	}
 	return left
 }
+
+// hardEndSlack is how far an estimate of the hard end may be out: half the time between two renewals.
+func (r *renewer) hardEndSlack() time.Duration { return r.lease / renewalsPerLease / 2 }
 
 func (r *renewer) validUntil() instant {
 	r.mu.Lock()
@@ -190,6 +194,7 @@ func (r *renewer) extend(answer delivery) {
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.until, r.renewErr = max(r.until, answer.validUntil()), nil
+	r.capped = (answer.Waited + answer.Remaining).Duration() < r.lease-r.hardEndSlack()
 }
 
 func (r *renewer) setRenewErr(err error) {

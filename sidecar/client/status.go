@@ -13,7 +13,7 @@ func (c *Client) Status(ctx context.Context, key string) (protocol.Status, error
 	if err != nil {
 		return protocol.Status{}, err
 	}
-	return protocol.Status{Key: m.Key, Holders: m.Holders, Waiters: m.Waiters, WaiterCount: m.WaiterCount}, nil
+	return protocol.Status{Key: m.Key, Holders: m.Holders, Waiters: m.Waiters, WaiterCount: m.WaiterCount, TicketCount: m.TicketCount}, nil
 }
 
 // Filter narrows a list. The zero value lists every lock.

@@ -8,6 +8,7 @@ import (
 
 // Unlock ends a grant, and cancels the waits of its lease. It returns [ErrNotHeld], but not where an earlier
 // unlock is known to have worked. Without a lease it is not sent twice, since the owner may hold the key anew.
+// With only an Owner it also removes that owner's ticket, and the reply then has Cancelled.
 func (c *Client) Unlock(ctx context.Context, ref Ref) (Message, error) {
 	return c.unlock(ctx, ref.request(protocol.OpUnlock))
 }
@@ -30,14 +31,18 @@ func (c *Client) unlock(ctx context.Context, req protocol.Request) (Message, err
 	return answer.Message, err
 }
 
-// Cancel ends the waits of ref's Lease or Owner on every sidecar; they fail with [ErrCancelled]. It never ends a
-// grant: the reply lists those that match as Holders. It returns [errors.ErrUnsupported], which comes with
+// Cancel ends the waits and tickets of ref's Lease or Owner on every sidecar; they fail with [ErrCancelled]. It never
+// ends a grant: the reply lists those that match as Holders. It returns [errors.ErrUnsupported], which comes with
 // [ErrInvalid], if the sidecar is too old to cancel.
 func (c *Client) Cancel(ctx context.Context, ref Ref) (Message, error) {
 	answer, err := c.do(ctx, ref.request(protocol.OpCancel))
-	if refusesField(err, "op") {
-		err = tooOldError{op: protocol.OpCancel, refusal: err}
-	}
+	return answer.Message, err
+}
+
+// CancelAll is [Client.Cancel] for every wait and ticket on a key. It is not sent twice, since that could end newer
+// ones: after [ErrUnavailable], look at the key again.
+func (c *Client) CancelAll(ctx context.Context, key string) (Message, error) {
+	answer, err := c.do(ctx, protocol.Request{Op: protocol.OpCancel, Key: key, All: true})
 	return answer.Message, err
 }
 

@@ -1,0 +1,61 @@
+package client
+
+import (
+	"context"
+	"time"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// HoldOptions says how to keep a grant renewed. The fields are those of [Options].
+type HoldOptions struct {
+	TTL       time.Duration // the lease; by default as long as the grant's, and at least twice Margin
+	Margin    time.Duration
+	PollEvery time.Duration
+	Bind      bool // the sidecar unlocks when this process dies or the client is closed; socket only
+}
+
+// Hold turns a grant from [Client.Await], [Client.TakeTicket] or [Client.Acquire] into a [Lock], which stays renewed.
+// It renews the grant before it returns, and returns [ErrNotHeld] if that has ended. The context bounds only this call.
+// A Hold that fails never unlocks, and the Lock treats its lease as one named in [Options]: a retry may share it.
+func (c *Client) Hold(ctx context.Context, grant Grant, opts HoldOptions) (*Lock, error) {
+	terms, err := c.holdTerms(ctx, grant, opts)
+	if err != nil {
+		return nil, err
+	}
+	l := c.newLock(ctx)
+	r := newRenewer(l, grant, c.newExchange(), terms)
+	r.renewAt = now() // the first renewal confirms the grant, binds it, and asks for its lost event
+	l.renewers = []*renewer{r}
+	if err = r.start(ctx); err == nil {
+		err = l.Err()
+	}
+	if err != nil {
+		l.end(err)
+		return nil, err
+	}
+	return l, nil
+}
+
+func (c *Client) holdTerms(ctx context.Context, grant Grant, opts HoldOptions) (Options, error) {
+	terms := Options{Lease: grant.Lease, TTL: opts.TTL, Margin: opts.Margin, PollEvery: opts.PollEvery, Bind: opts.Bind}
+	switch {
+	case grant.Lease == "":
+		return terms, invalid("lease", "Hold needs a grant with its lease, as Await, TakeTicket and Acquire return it")
+	case opts.Bind && !c.onSocket():
+		return terms, invalid("bind", "Bind needs the Unix socket; leave it out over NATS")
+	case opts.TTL != 0:
+		return terms, terms.check()
+	}
+	// A grant says only what is left of its lease. A renewal shows the whole length.
+	renewed, err := c.Renew(ctx, grant.Ref(), 0)
+	if err != nil {
+		return terms, err
+	}
+	least := protocol.MinTTL
+	if opts.Bind {
+		least = protocol.MinBoundTTL
+	}
+	terms.TTL = max(renewed.Remaining.Duration(), leastMarginsPerLease*opts.Margin, least)
+	return terms, terms.check()
+}
