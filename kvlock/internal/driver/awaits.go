@@ -12,8 +12,8 @@ import (
 
 // ticketState is what the driver knows of a request's ticket.
 type ticketState struct {
-	number    uint64        // of the ticket that it has made or found in a write that was sent, or that it waits on
-	lease     record.Lease  // of the grant that such a write has made for it
+	number    uint64        // of the ticket that a lock has made in a write that was sent, or that an await waits on
+	lease     record.Lease  // of the grant that a write which was sent has made for it
 	tried     bool          // it was served as a request about tickets, in a write that was sent
 	changedAt clock.Instant // when the driver learnt that the ticket had changed
 }

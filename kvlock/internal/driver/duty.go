@@ -14,6 +14,10 @@ import (
 // A turn's notice is repeated after minNoticeGap, and each later gap is as long as the turn so far, up to maxNoticeGap.
 const minNoticeGap, maxNoticeGap = time.Second, 10 * time.Minute
 
+// recheckAfter is the longest that a driver in charge goes without a read. It does not listen meanwhile, so only
+// a read shows it that another sidecar has taken over, and that it can be dropped.
+const recheckAfter = 10 * time.Minute
+
 // duty is the driver's part in that.
 type duty struct {
 	wake     clock.Instant // when a fold is needed although no request may be open; clock.Never for no time
@@ -48,7 +52,13 @@ func (d *Driver) restUntil(p *plan) {
 	if !d.duty.inCharge {
 		return
 	}
-	d.duty.wake = p.timer.wake
+	recheckAt := d.snapshot.asOf.Add(recheckAfter)
+	if recheckAt <= d.timer.now {
+		d.duty.wake = 0
+		d.read()
+		return
+	}
+	d.duty.wake = min(p.timer.wake, recheckAt)
 	next, _ := p.draft.NextChange()
 	for _, at := range []clock.Time{next, p.draft.NextSweep()} {
 		if at != 0 {

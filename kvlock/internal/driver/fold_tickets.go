@@ -15,6 +15,7 @@ type asking struct {
 	request *Request
 	ticket  *record.Ticket
 	changes uint64 // Changes.Count when the ticket was seen
+	made    bool   // by this request, in this fold
 }
 
 // foldTicketRequests serves the requests that are about tickets, in order. One that needs a part to be read
@@ -92,7 +93,7 @@ func (p *plan) ask(r *Request, found rules.Found) {
 			a.changes = p.parts.changesAt(name, a.changes)
 		}
 		p.asking = append(p.asking, a)
-	case r.Op == protocol.OpAwait || found.Outcome != "" && found.Number == r.ticket.number:
+	case r.Op == protocol.OpAwait, found.Outcome != "" && found.Number == r.ticket.number: // the lock's own earlier write made it
 		p.reply(r, ticketEnded(r, found.Outcome, p.now))
 	default:
 		p.addTicket(r)
@@ -137,7 +138,7 @@ func (p *plan) addTicket(r *Request) {
 			Claim: record.MillisOf(r.ClaimTime()),
 		}
 		p.draft.AddTicket(t, record.Target{Subject: r.NotifySubject, URL: r.NotifyURL})
-		p.asking = append(p.asking, asking{request: r, ticket: t})
+		p.asking = append(p.asking, asking{request: r, ticket: t, made: true})
 	}
 }
 

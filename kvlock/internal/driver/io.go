@@ -124,7 +124,7 @@ func (d *Driver) write(p *plan) {
 		case removed:
 			d.attachments.noteUnlock(v.request, v.removal)
 		case pending:
-			if v.request.Ticket {
+			if v.asking.made {
 				v.request.ticket.number = v.asking.ticket.Number
 			}
 		case collected:
@@ -194,7 +194,7 @@ func (d *Driver) writeDone(op *operation, result Result) {
 		d.sendTurnNotices(op.plan)
 		op.record.SetRevision(result.Revision)
 		d.parts.written(op.io.Parts, op.record, op.sent)
-		d.snapshot.setWritten(op.record, op.sent)
+		d.snapshot.setWritten(op.record, op.io.Value, op.sent)
 		d.snapshotChanged()
 		d.answerFromWrite(op.plan)
 	}

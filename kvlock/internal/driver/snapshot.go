@@ -1,6 +1,7 @@
 package driver
 
 import (
+	"bytes"
 	"math"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
@@ -13,6 +14,7 @@ const anyRevision = math.MaxUint64
 // snapshot is the stored record as the driver last saw it. The next write expects its revision.
 type snapshot struct {
 	record *record.Record // never nil; an empty one with the right revision if err is set
+	value  []byte         // its stored form, so that a read which finds no change costs no decoding
 	err    error          // why the stored value cannot be read
 	asOf   clock.Instant  // at some time after this, the store had this record or an older one
 
@@ -58,24 +60,27 @@ func (s *snapshot) adoptHint() bool {
 }
 
 func (s *snapshot) decode(value []byte, revision uint64, asOf clock.Instant) {
-	decoded, err := record.Decode(value, revision)
+	decoded, err := s.record, s.err
+	if revision != s.record.Revision || !bytes.Equal(value, s.value) {
+		decoded, err = record.Decode(value, revision)
+	}
 	if err != nil {
 		decoded = record.Empty()
 		decoded.Revision = revision
 	}
-	s.set(decoded, asOf)
+	s.set(decoded, value, asOf)
 	s.err = err
 }
 
-func (s *snapshot) set(r *record.Record, asOf clock.Instant) {
-	s.record, s.err, s.asOf = r, nil, asOf
+func (s *snapshot) set(r *record.Record, value []byte, asOf clock.Instant) {
+	s.record, s.value, s.err, s.asOf = r, value, nil, asOf
 	s.highest, s.guessed, s.outdated = max(s.highest, r.Revision), false, false
 }
 
 // setWritten takes the driver's own acknowledged write, which is the truth even if the store has gone back.
-func (s *snapshot) setWritten(r *record.Record, sent clock.Instant) {
+func (s *snapshot) setWritten(r *record.Record, value []byte, sent clock.Instant) {
 	s.highest = r.Revision
-	s.set(r, sent)
+	s.set(r, value, sent)
 }
 
 func (s *snapshot) forget() {

@@ -2,9 +2,12 @@ package sim
 
 import (
 	"maps"
+	"slices"
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
 )
 
 // MaxTTLLateness is how long after its TTL a record may still be there.
@@ -20,6 +23,7 @@ type Bucket struct {
 
 	revision uint64
 	entries  map[string]entry
+	inBatch  bool
 }
 
 type entry struct {
@@ -41,11 +45,36 @@ func (b *Bucket) Do(now time.Duration, key string, io driver.IO) driver.Result {
 	stored := b.at(now, key)
 	switch {
 	case io.Value == nil:
-		return driver.Result{Revision: stored.revision, Value: stored.value}
+		result := driver.Result{Revision: stored.revision, Value: stored.value}
+		for _, name := range io.PartNames {
+			part := b.at(now, partName(key, name))
+			result.Parts = append(result.Parts, driver.Stored{Value: part.value, Revision: part.revision})
+		}
+		return result
 	case io.Expect != stored.revision:
 		return driver.Result{Outcome: driver.Refused}
+	case slices.ContainsFunc(io.Parts, func(w rules.PartWrite) bool {
+		return w.Checked && w.Expect != b.at(now, partName(key, w.Name)).revision
+	}):
+		return driver.Result{Outcome: driver.Refused}
 	}
+	for _, w := range io.Parts {
+		b.revision++
+		b.entries[partName(key, w.Name)] = entry{revision: b.revision, value: w.Value, expires: now + w.TTL + b.Lateness()}
+	}
+	b.inBatch = len(io.Parts) > 0
+	defer func() { b.inBatch = false }()
 	return driver.Result{Revision: b.put(key, io.Value, now+io.TTL.Truncate(time.Second)+b.Lateness())}
+}
+
+func partName(key string, name record.PartName) string { return name.Kind + "." + key + "." + name.ID }
+
+// hint returns how a driver learns of the write that is being republished. That of a batch only has the key read.
+func (b *Bucket) hint(revision uint64, value []byte) func(*driver.Driver) {
+	if b.inBatch {
+		return func(d *driver.Driver) { d.HintRevision(revision) }
+	}
+	return func(d *driver.Driver) { d.Hint(revision, value) }
 }
 
 // DoCutOff is Do for a leader that is cut off: stale reads, stale refusals, and never an acknowledgement.

@@ -58,7 +58,9 @@ func (h *history) checkPrevious() error {
 		}
 		last := h.grants[i-1]
 		unlocked := slices.ContainsFunc(h.calls, func(u *call) bool { return u.Op == protocol.OpUnlock && u.mayRemove(last) })
-		unannounced := slices.ContainsFunc(h.locks, func(u *call) bool { return u.unsure() && u.open().overlaps(span{last.asked, c.ended}) })
+		unannounced := slices.ContainsFunc(h.calls, func(u *call) bool {
+			return (u.locks() || u.collects()) && u.unsure() && u.open().overlaps(span{last.asked, c.ended})
+		})
 		if !unlocked && !unannounced && !last.job.terms.Shared() && h.healthy(span{last.asked, c.ended}) {
 			return broken("previous", "%v was told of a clean ending, but nobody unlocked %v", c, last)
 		}

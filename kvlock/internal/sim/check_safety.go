@@ -98,7 +98,7 @@ func (h *history) checkCancels() error {
 	for _, c := range h.locks {
 		excused := c.withdrawn || c.conn.ended <= c.ended
 		for _, unlock := range h.calls {
-			if unlock.Op != protocol.OpUnlock && unlock.Op != protocol.OpCancel || unlock.Lease != c.Lease && unlock.Owner != c.Owner || unlock.sent > c.ended {
+			if unlock.Op != protocol.OpUnlock && unlock.Op != protocol.OpCancel || unlock.Lease != c.Lease && unlock.Owner != c.Owner && !unlock.All || unlock.sent > c.ended {
 				continue
 			}
 			excused = excused || unlock.ended+h.clockError(c) > c.sent || !h.healthy(span{unlock.sent, c.ended})

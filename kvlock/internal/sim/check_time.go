@@ -27,7 +27,7 @@ func (h *history) checkAnswers() error {
 			return broken("answer", "%v came too late", c)
 		case c.reply.Error != nil && c.reply.Error.Code != protocol.CodeUnavailable:
 			return broken("answer", "%v: %v", c, c.reply.Error)
-		case timedOut && c.ended-c.sent < c.Patience()-c.Patience()/1000 && (c.queues() || h.healthy(c.open())):
+		case timedOut && !c.collects() && c.ended-c.sent < c.Patience()-c.Patience()/1000 && (c.queues() || h.healthy(c.open())):
 			return broken("answer", "%v gave up early", c)
 		case c.reply.Attempts > max(c.MaxAttempts, 1):
 			return broken("answer", "%v tried too often", c)

@@ -27,6 +27,7 @@ type call struct {
 	sent, ended moment
 	reply       protocol.Reply
 	withdrawn   bool
+	pass        int  // of its workflow
 	sawHolder   bool // in a waiting event
 	lostAt      moment
 	lost        protocol.Reason
@@ -112,14 +113,14 @@ func (c *call) withdraw() {
 }
 
 func (c *call) open() span      { return span{c.sent, c.ended} }
-func (c *call) locks() bool     { return c.Op == protocol.OpLock }
+func (c *call) locks() bool     { return c.Op == protocol.OpLock && !c.Ticket }
 func (c *call) queues() bool    { return c.Wait > 0 }
-func (c *call) extends() bool   { return c.locks() || c.Op == protocol.OpRenew }
+func (c *call) extends() bool   { return c.locks() || c.collects() || c.Op == protocol.OpRenew }
 func (c *call) removes() bool   { return c.Op == protocol.OpUnlock || c.Op == protocol.OpForceUnlock }
 func (c *call) succeeded() bool { return c.reply.Result == protocol.ResultSuccess }
 func (c *call) cancelled() bool { return c.reply.State == protocol.StateCancelled }
 
 // unsure reports whether the client cannot tell what its request has done to the store.
 func (c *call) unsure() bool {
-	return c.reply.Result == "" || c.reply.Result == protocol.ResultError || c.cancelled()
+	return c.reply.Result == "" || c.reply.Result == protocol.ResultError || c.cancelled() && c.Op != protocol.OpAwait
 }

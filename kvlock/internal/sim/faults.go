@@ -98,7 +98,13 @@ func (w *world) elect() {
 	}
 }
 
-func (w *world) reconnect(s *sidecar) { s.do(func() { s.each((*driver.Driver).Recheck) }) }
+func (w *world) reconnect(s *sidecar) {
+	s.do(func() {
+		s.node.Reconnected(s.clock())
+		s.each((*driver.Driver).Recheck)
+	})
+	w.fleet.search(s)
+}
 
 // takeDown ends a sidecar, and starts another on its host. That is no fault of the store.
 func (w *world) takeDown(s *sidecar, f *fault) {

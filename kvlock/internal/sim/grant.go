@@ -1,6 +1,7 @@
 package sim
 
 import (
+	"cmp"
 	"fmt"
 	"slices"
 	"time"
@@ -12,6 +13,7 @@ import (
 type grant struct {
 	job   *job
 	token uint64
+	lease string
 	calls []*call // that were answered with it
 
 	asked moment // it was made after this
@@ -24,7 +26,7 @@ type grant struct {
 
 func (g *grant) String() string {
 	return fmt.Sprintf("token %d of %s (told at %s, valid until %s, minimum hold until %s)",
-		g.token, g.job.terms.Lease, showTime(g.told), showTime(g.validUntil), showTime(g.heldUntil))
+		g.token, cmp.Or(g.job.terms.Lease, g.job.terms.Owner), showTime(g.told), showTime(g.validUntil), showTime(g.heldUntil))
 }
 
 func (g *grant) takenUntil() moment { return max(g.validUntil, g.heldUntil) }
@@ -33,7 +35,7 @@ func (h *history) noteGrant(c *call) {
 	i := slices.IndexFunc(h.grants, func(g *grant) bool { return g.token == c.reply.Token && g.job == c.job })
 	if i < 0 {
 		i = len(h.grants)
-		h.grants = append(h.grants, &grant{job: c.job, token: c.reply.Token, asked: c.job.calls[0].sent, told: never, goneBy: never})
+		h.grants = append(h.grants, &grant{job: c.job, token: c.reply.Token, lease: cmp.Or(c.job.terms.Lease, c.reply.Lease), asked: c.job.calls[0].sent, told: never, goneBy: never})
 	}
 	g := h.grants[i]
 	g.calls, g.told = append(g.calls, c), min(g.told, c.ended)
@@ -60,6 +62,9 @@ func (c *call) grantedAfter() moment { return c.promised() - c.LeaseLength() }
 
 // bound works out for how long a grant surely keeps others out.
 func (h *history) bound(g *grant) {
+	if g.job.workflow != nil {
+		g.asked = h.askedAfter(g)
+	}
 	start := g.asked
 	for _, c := range g.calls {
 		g.validUntil = max(g.validUntil, c.promised(), h.watchedUntil(c, g))
@@ -108,8 +113,7 @@ func (h *history) watchedUntil(c *call, g *grant) moment {
 }
 
 func (c *call) selects(g *grant) bool {
-	t := &g.job.terms
-	return (c.Lease == "" || c.Lease == t.Lease) && (c.Owner == "" || c.Owner == t.Owner) && (c.Token == 0 || c.Token == g.token)
+	return (c.Lease == "" || c.Lease == g.lease) && (c.Owner == "" || c.Owner == g.job.terms.Owner) && (c.Token == 0 || c.Token == g.token)
 }
 
 // mayRemove takes a definite answer at its word: a removal ends the grants that it names, and no others.

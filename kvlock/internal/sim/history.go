@@ -28,15 +28,24 @@ type history struct {
 func (w *world) check() error {
 	for _, key := range w.keys {
 		h := w.historyOf(key)
-		for _, check := range []func() error{
+		checks := []func() error{
 			h.checkFencing, h.checkExclusion, h.checkLeases, h.checkNotHeld, h.checkCancels, h.checkLost, h.checkPrevious,
-			h.checkAnswers, h.checkStatus, h.checkOrder, h.checkHandOver, h.checkFreeKey, h.checkEmpty,
-		} {
+			h.checkAnswers, h.checkStatus, h.checkOrder,
+		}
+		if w.load == sleeping { // a client cannot tell when room was being kept for a ticket
+			checks = append(checks, h.checkTicketsEnd, h.checkTicketsKept, h.checkTicketOrder, h.checkTicketAnswers, h.checkEmpty, h.checkNoTicketsLeft)
+		} else {
+			checks = append(checks, h.checkHandOver, h.checkFreeKey, h.checkEmpty)
+		}
+		for _, check := range checks {
 			if err := check(); err != nil {
 				return err
 			}
 		}
 		h.count()
+	}
+	for _, s := range w.fleet.members {
+		w.totals["tickets: missed turns"] += int(s.tickets.MissedTurns)
 	}
 	return nil
 }
@@ -118,7 +127,7 @@ func (g group) fits() bool {
 func (g group) String() string {
 	var l line
 	for _, r := range g {
-		l = append(l, r.Lease)
+		l = append(l, cmp.Or(r.Lease, r.Owner))
 	}
 	return l.String()
 }
@@ -137,6 +146,8 @@ func (h *history) count() {
 		switch {
 		case c.cancelled():
 			outcome = "cancelled"
+		case r.State == protocol.StateTimeout && c.collects():
+			outcome = "timeout"
 		case r.Repeated:
 			outcome = "repeated"
 		case r.Previous != nil:

@@ -13,6 +13,8 @@ type job struct {
 	calls []*call
 	conn  *conn // the one it used last
 	moves int   // how many more repeats and renewals it may make
+
+	workflow *workflow // if the job is one; it then has an owner in place of a lease
 }
 
 func (j *job) request(op protocol.Op) protocol.Request {

@@ -2,9 +2,11 @@ package sim
 
 import (
 	"errors"
+	"slices"
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/record"
 )
 
 var errNoAnswer = errors.New("no answer")
@@ -16,10 +18,12 @@ type exchange struct {
 	key  string
 	io   driver.IO
 	done func(driver.Result) // nil once it has been called
+
+	early entry // the record as it was when the exchange began
 }
 
 func (w *world) start(from *sidecar, key string, io driver.IO, done func(driver.Result)) {
-	x := &exchange{world: w, from: from, key: key, io: io, done: done}
+	x := &exchange{world: w, from: from, key: key, io: io, done: done, early: w.bucket.at(w.now, key)}
 	if w.trace != nil {
 		w.logf("%s > %s %s %s", from.node.ID, showIO(io), key, io.Value[:max(len(io.Value)-1, 0)])
 	}
@@ -65,12 +69,19 @@ func (x *exchange) apply() driver.Result {
 	if x.io.Value != nil && result.Outcome == driver.OK {
 		x.totals["store: writes"]++
 	}
+	if slices.ContainsFunc(x.io.PartNames, record.PartName.IsPage) {
+		x.totals["tickets: pages read"]++
+	}
+	if x.io.Value == nil && len(x.io.PartNames) > 0 && x.percent(30) { // the parts of a read are fetched one by one
+		result.Value, result.Revision = x.early.value, x.early.revision
+	}
 	return result
 }
 
 func (x *exchange) landLate() {
 	if result := x.apply(); result.Outcome == driver.OK {
 		x.totals["store: a late write landed"]++
+		x.lateCreate = x.lateCreate || x.io.Expect == 0 && x.from.died != never
 		x.logf("a late write of %s lands as revision %d", x.from.node.ID, result.Revision)
 	}
 }
@@ -136,7 +147,7 @@ func (w *world) reaches(s *sidecar) bool {
 
 func (w *world) republish(key string, revision uint64, value []byte) {
 	for _, s := range w.sidecars {
-		w.publish(s, key, 0, func(d *driver.Driver) { d.Hint(revision, value) })
+		w.publish(s, key, 0, w.bucket.hint(revision, value))
 	}
 }
 

@@ -30,6 +30,8 @@ func (s *stage) play(words []string) {
 		s.conns[args[0]].end(verb == "close")
 	case "hold", "land", "ack", "lose", "refuse", "heal", "stale", "deaf", "latency":
 		s.playLink(verb, s.actor(args[0]), args[1:])
+	case "start":
+		s.fleet.search(s.actor(args[0]).sidecar)
 	case "kill":
 		s.actor(args[0]).kill()
 	case "stop":
@@ -52,6 +54,16 @@ func (s *stage) playStore(args []string) {
 		} else {
 			s.say("revision %d, until %.3f", stored.revision, stored.expires.Seconds())
 		}
+	case "format":
+		s.say("%.6s", s.bucket.at(s.now, scenarioKey).value)
+	case "parts":
+		kinds := map[string]int{}
+		for name := range s.bucket.entries {
+			if kind, _, isPart := strings.Cut(name, "."); isPart && s.bucket.at(s.now, name).revision != 0 {
+				kinds[kind]++
+			}
+		}
+		s.say("entries=%d pages=%d markers=%d", kinds["ticket"], kinds["page"], kinds["tickets"])
 	case "put":
 		s.bucket.put(scenarioKey, []byte(args[1]), s.now+time.Hour)
 	case "delete":
@@ -99,9 +111,16 @@ func (s *stage) playRequests(via string, args []string) {
 	}
 	for n := 1; n <= times; n++ {
 		request := parseRequest(strings.Fields(strings.ReplaceAll(strings.Join(args, " "), "#", strconv.Itoa(n))))
-		label := strings.TrimSpace(fmt.Sprint(via, " ", request.Op, " ", request.Lease))
+		label := strings.TrimSpace(fmt.Sprint(via, " ", request.Op, " ", cmp.Or(request.Lease, ticketOwner(request))))
 		s.conn(via).send(request, func(reply protocol.Reply) { s.say("%s: %s", label, showReply(reply)) })
 	}
+}
+
+func ticketOwner(r protocol.Request) string {
+	if r.Ticket || r.Op == protocol.OpAwait {
+		return r.Owner
+	}
+	return ""
 }
 
 func (s *stage) conn(name string) *conn {

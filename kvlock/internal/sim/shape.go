@@ -21,6 +21,8 @@ const (
 	hot   load = "hot"   // the nearest sidecar writes without a pause
 	far   load = "far"   // one sidecar's link is healthy, but slower than the shortest leases
 	dying load = "dying" // most sidecars are killed while they have waiters
+
+	sleeping load = "sleeping" // workflows with tickets, beside a few ordinary clients
 )
 
 // shape is what a seed fixes for a whole run. Each run leaves some things out, so that the others meet more often.
@@ -37,6 +39,9 @@ type shape struct {
 	burst   time.Duration
 	clients int // in each burst
 	kinds   []faultKind
+
+	workflows      int // in each burst
+	maxRecordBytes int // a small limit sends tickets to pages when only a few wait
 
 	// The chance, in percent, of each thing that a request may have or meet.
 	shared, slots, minHold, bind, queue, interrupts, busyKey int
@@ -90,6 +95,11 @@ func (s *shape) setLoad(seed uint64) {
 	case seed%50 == 9:
 		s.load, s.bursts, s.burst, s.clients, s.queue, s.kinds = dying, 1, time.Second, 16, 100, nil
 		s.keys, s.latency = s.keys[:1], slices.Repeat(s.latency[:2], 4)
+	case seed%1000 == 526: // more than a record of full size lists
+		s.load, s.bursts, s.clients, s.workflows, s.keys = sleeping, 1, 3, 160, s.keys[:1]
+	case seed%10 == 1:
+		s.load, s.workflows, s.clients = sleeping, s.clients, s.clients/4
+		s.maxRecordBytes = []int{0, 6000, 12_000}[seed/10%3]
 	case seed%250 == 30:
 		s.load, s.bursts, s.burst, s.kinds = hot, 1, 200*ms, nil
 		s.latency = []time.Duration{3 * ms, 10 * ms, 10 * ms}

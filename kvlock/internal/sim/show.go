@@ -38,6 +38,8 @@ func showRequest(r protocol.Request) string {
 	add(&l, "events", r.Events)
 	add(&l, "all", r.All)
 	add(&l, "unused", r.Unused)
+	add(&l, "ticket", r.Ticket)
+	add(&l, "claim", r.Claim.Duration())
 	return l.String()
 }
 
@@ -57,6 +59,8 @@ func showReply(r protocol.Reply) string {
 	if r.Attempts > 1 {
 		add(&l, "attempts", r.Attempts)
 	}
+	add(&l, "position", r.Position)
+	add(&l, "queued", r.Queued.Duration())
 	add(&l, "repeated", r.Repeated)
 	if r.Previous != nil {
 		add(&l, "previous", strings.TrimPrefix(r.Previous.Owner+":"+string(r.Previous.Ended), ":"))
@@ -65,6 +69,7 @@ func showReply(r protocol.Reply) string {
 	add(&l, "cancelled", r.Cancelled)
 	add(&l, "holders", showHolders(r.Holders))
 	add(&l, "waiters", r.WaiterCount)
+	add(&l, "tickets", showTickets(r.Waiters))
 	return l.String()
 }
 
@@ -79,9 +84,30 @@ func showHolders(holders []protocol.Holder) string {
 	return strings.Join(tokens, ",")
 }
 
+func showTickets(waiters []protocol.Waiter) string {
+	var owners []string
+	for _, w := range waiters {
+		switch {
+		case w.Turn:
+			owners = append(owners, w.Owner+":turn")
+		case w.Absent:
+			owners = append(owners, w.Owner+":absent")
+		case w.Ticket:
+			owners = append(owners, w.Owner)
+		}
+	}
+	if len(owners) > 6 {
+		owners = append(owners[:3], "…", owners[len(owners)-1])
+	}
+	return strings.Join(owners, ",")
+}
+
 func showIO(io driver.IO) string {
 	if io.Value == nil {
-		return "read"
+		return "read" + strings.Repeat("+", min(len(io.PartNames), 9))
+	}
+	if len(io.Parts) > 0 {
+		return fmt.Sprintf("write over %d with %d parts", io.Expect, len(io.Parts))
 	}
 	return fmt.Sprintf("write over %d", io.Expect)
 }

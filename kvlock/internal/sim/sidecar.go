@@ -8,6 +8,7 @@ import (
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/rules"
 )
 
 const (
@@ -21,13 +22,16 @@ type network interface {
 	// start calls done once, within driver.IOTimeout.
 	start(from *sidecar, key string, io driver.IO, done func(driver.Result))
 	yield(from *sidecar, key string, yield driver.Yield)
+	notice(from *sidecar, key string, notice rules.Notice)
 }
 
 // sidecar is one run of a sidecar: the loop of package kvlock around the real drivers.
 type sidecar struct {
-	time *timeline
-	net  network
-	node *driver.Node
+	time    *timeline
+	net     network
+	node    *driver.Node
+	fleet   *fleet
+	tickets rules.TicketCounts
 
 	host     int
 	drift    int64 // of its clock, in parts per million
@@ -103,8 +107,12 @@ func (s *sidecar) step(k *runningDriver) {
 	out := k.Step(now, s.freeIO)
 	k.steps++
 	k.listens, k.blocked = k.listens || out.Listen, out.Blocked
+	s.tickets.Add(out.Tickets)
 	if out.IO != nil {
 		s.start(k, *out.IO)
+	}
+	for _, notice := range out.Notices {
+		s.net.notice(s, k.Key, notice)
 	}
 	if out.Yield != nil {
 		s.net.yield(s, k.Key, *out.Yield)
@@ -115,8 +123,14 @@ func (s *sidecar) step(k *runningDriver) {
 	switch {
 	case out.Wake <= now:
 		panic(fmt.Sprintf("%s spins: it asks to be woken %v ago", s.node.ID, now.Sub(out.Wake)))
-	case out.Idle:
+	case out.Idle && out.Wake == clock.Never:
 		s.unlessStepped(k, s.keepIdle, func() { delete(s.keys, k.Key) })
+	case out.Idle:
+		s.unlessStepped(k, s.keepIdle, func() {
+			k.Forget()
+			k.listens = false
+		})
+		fallthrough
 	case out.Wake != clock.Never:
 		wait := out.Wake.Sub(now)
 		s.unlessStepped(k, wait-time.Duration(int64(wait)*s.drift/(million+s.drift))+2, func() { s.step(k) })
@@ -142,6 +156,9 @@ func (s *sidecar) unlessStepped(k *runningDriver, wait time.Duration, work func(
 
 func (s *sidecar) start(k *runningDriver, io driver.IO) {
 	s.freeIO--
+	if io.HasTickets {
+		s.fleet.alive[s.node.ID] = true
+	}
 	s.net.start(s, k.Key, io, func(result driver.Result) {
 		s.do(func() {
 			s.freeIO++
@@ -201,6 +218,12 @@ func (s *sidecar) stop() {
 }
 
 func (s *sidecar) kill() {
+	if s.leaving == never {
+		s.fleet.giveUp(s, silentFor)
+	} else {
+		s.fleet.giveUp(s, 0) // one that stops says so
+	}
+	clear(s.keys)
 	s.leaving, s.died = min(s.leaving, s.time.now), min(s.died, s.time.now)
 	for _, c := range s.sessions {
 		c.broke()

@@ -40,7 +40,11 @@ type world struct {
 	jobs   int
 	busy   int // client actions and faults that are yet to end
 
+	fleet    fleet
+	sleepers []*workflow
+
 	unknownCreate bool // a write that expected no record had no answer
+	lateCreate    bool // and it landed after its sidecar had died, which the promises assume away
 }
 
 // Run plays a seed, adds to totals, and returns the first broken promise. A trace, if not nil, is told every step.
@@ -54,6 +58,12 @@ func Run(seed uint64, totals Totals, trace io.Writer) (err error) {
 	w.setUp(seed)
 	if err := w.settle(); err != nil {
 		return err
+	}
+	if w.workflows > 0 { // the tickets of dead workflows may have no sidecar in charge yet, or none at all after a stale read
+		w.later(3*time.Minute, func() {})
+		if err := w.settle(); err != nil {
+			return err
+		}
 	}
 	for _, key := range w.keys {
 		w.probe(key)
@@ -70,6 +80,7 @@ func (w *world) setUp(seed uint64) {
 	w.bucket = NewBucket(1000)
 	w.bucket.Lateness = func() time.Duration { return w.between(0, MaxTTLLateness) }
 	w.bucket.Republish = w.republish
+	w.fleet.marked = func() []string { return w.bucket.marked(w.now, w.keys...) }
 	w.sidecars = make([]*sidecar, len(w.latency))
 	for host := range w.sidecars {
 		w.boot(host)
@@ -77,6 +88,9 @@ func (w *world) setUp(seed uint64) {
 	var start moment
 	for range w.bursts {
 		w.planClients(start)
+		if w.workflows > 0 {
+			w.planWorkflows(start)
+		}
 		w.planFaults(start)
 		start += w.burst + pick(w.dice, 0, 8*time.Second, 15*time.Second, 45*time.Second)
 	}
@@ -114,10 +128,12 @@ func (w *world) boot(host int) {
 	w.runs++
 	s := newSidecar(&w.timeline, w, fmt.Sprintf("%c%d", 'a'+host, w.runs))
 	s.host, s.drift, s.freeIO = host, pick(w.dice, 0, 0, -maxDrift, maxDrift, w.Int64N(2*maxDrift+1)-maxDrift), w.freeIO
-	s.keepIdle = w.keepIdle
+	s.keepIdle, s.node.MaxRecordBytes = w.keepIdle, w.maxRecordBytes
+	w.fleet.join(s)
 	s.connect(false)
 	w.sidecars[host] = s
 	w.ping(s)
+	w.fleet.search(s)
 }
 
 func (w *world) serverTime() clock.Time { return epoch.Add(w.now + w.offsets[w.leader]) }

@@ -15,6 +15,7 @@ const fixedSeeds = 1000
 var (
 	seeds    = flag.Uint64("seeds", fixedSeeds, "how many seeds to run")
 	from     = flag.Uint64("from", 1, "the first seed")
+	step     = flag.Uint64("step", 1, "the gap between seeds; 10 from the first runs only those with tickets")
 	seed     = flag.Uint64("seed", 0, "run only this seed, and print each step")
 	failures = flag.Int("failures", 1, "stop after this many seeds have failed")
 )
@@ -28,13 +29,13 @@ func TestSeeds(t *testing.T) {
 		return
 	}
 	failed := 0
-	for s := *from; s < *from+*seeds && failed < *failures; s++ {
+	for s := *from; s < *from+*seeds**step && failed < *failures; s += *step {
 		if err := Run(s, totals, nil); err != nil {
 			failed++
 			t.Errorf("seed %d: %v\nreplay: go test ./kvlock/internal/sim -run TestSeeds -seed %[1]d", s, err)
 		}
 	}
-	if failed == 0 && *seeds >= fixedSeeds {
+	if failed == 0 && *seeds >= fixedSeeds && *step == 1 {
 		checkReach(t, totals)
 	}
 }
@@ -49,6 +50,8 @@ func checkReach(t *testing.T, totals Totals) {
 		"unlock: success", "unlock: not_held", "unlock: error", "renew: success", "renew: not_held", "renew: error",
 		"force_unlock: success", "force_unlock: not_held", "force_unlock: error", "status: success",
 		"cancel: success", "clients: retried steps", "lock: too short for its link",
+		"lock: pending", "await: pending", "await: after released", "await: repeated", "await: timeout", "await: cancelled", "await: not_held", "await: error",
+		"tickets: notices", "tickets: repeated steps", "tickets: dead workflows", "tickets: missed turns", "tickets: pages read",
 		"lost: expired", "lost: unreachable", "lost: forced", "lost: released", "lost: rebound",
 	}
 	for _, kind := range faultKinds {

@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/rules"
 )
 
 // stage is sidecars with exact clocks on a store that answers at once, unless a scenario steps it by hand.
@@ -15,6 +16,7 @@ type stage struct {
 	conns          map[string]*conn
 	reads, writes  int
 	output         []string
+	fleet          fleet
 }
 
 // actor is a sidecar and the state of its link to the store.
@@ -47,13 +49,15 @@ func (h *heldIO) lose() { h.finish(driver.Result{Outcome: driver.Unknown, Err: e
 func newStage() *stage {
 	s := &stage{conns: map[string]*conn{}}
 	s.use(NewBucket(1))
+	s.fleet.marked = func() []string { return s.bucket.marked(s.now, scenarioKey) }
 	return s
 }
 
 func (s *stage) use(bucket *Bucket) {
 	s.bucket = bucket
 	bucket.Republish = func(key string, revision uint64, value []byte) {
-		s.publish(key, 0, func(_ *actor, d *driver.Driver) { d.Hint(revision, value) })
+		hint := bucket.hint(revision, value)
+		s.publish(key, 0, func(_ *actor, d *driver.Driver) { hint(d) })
 	}
 }
 
@@ -65,6 +69,7 @@ func (s *stage) actor(name string) *actor {
 	}
 	a := &actor{sidecar: newSidecar(&s.timeline, s, name)}
 	a.host, s.actors = len(s.actors), append(s.actors, a)
+	s.fleet.join(a.sidecar)
 	s.ping(a)
 	return a
 }
@@ -104,6 +109,10 @@ func (s *stage) land(a *actor, h *heldIO) driver.Result {
 
 func (s *stage) yield(from *sidecar, key string, yield driver.Yield) {
 	s.publish(key, s.actors[from.host].latency, func(a *actor, d *driver.Driver) { d.Yield(a.clock(), yield) })
+}
+
+func (s *stage) notice(from *sidecar, _ string, notice rules.Notice) {
+	s.say("%s notifies %s", from.node.ID, notice.Owner)
 }
 
 func (s *stage) publish(key string, wait time.Duration, deliver func(*actor, *driver.Driver)) {

@@ -66,6 +66,34 @@ var coreBugs = []bug{
 		"maxLateGrants = 3", "maxLateGrants = -1"},
 }
 
+// ticketBugs are like coreBugs, but only the seeds with sleeping workflows can catch them.
+var ticketBugs = []bug{
+	{"a ticket is granted twice", "rules/ticket.go",
+		"d.unlist(&t)\n\td.Tickets.Changes.Add(number)", "d.Tickets.Front[i].Turn = 0"},
+	{"a page loses a ticket", "rules/backlog.go",
+		"record.InsertTicket(slices.Clone(tickets), *t)", "record.InsertTicket(slices.Clone(tickets[:min(len(tickets), 2)]), *t)"},
+	{"a cancel of all leaves the tickets", "rules/ticket.go",
+		"ts.CancelledBelow = ts.Next", "return true"},
+	{"a repeated lock trusts a read that may be stale", "driver/fold_tickets.go",
+		"if r.Ticket || found.Ticket == nil {", "if found.Ticket == nil {"},
+	{"a lock after a cancel is taken for the cancelled ticket", "driver/fold_tickets.go",
+		`found.Outcome != "" && found.Number == r.ticket.number`, `found.Outcome == record.Cancelled`},
+	{"all grants of an owner's tickets have one lease", "driver/fold_tickets.go",
+		"strconv.FormatInt(int64(grantedAt), 10)", `""`},
+	{"an ordinary request passes the tickets", "rules/queue.go",
+		"return d.withTickets(o, place.Since)", "return o"},
+	{"a ticket passes the ordinary waiters", "rules/ticket_turn.go",
+		"d.withWaiters(turns, t.Since)", "turns"},
+	{"a ticket passes an older one that does not fit", "rules/ticket_turn.go",
+		"if !d.waits(t) {", "if !d.waits(t) || !d.fitsBeside(turns.with(t.Requester), everyHolder) {"},
+	{"a ticket that has missed its turn never gets another", "rules/ticket.go",
+		"if !t.Absent {", "if true {"},
+	{"an open await misses a cancel", "driver/io.go",
+		"d.lookAgain(r)", "_ = r"},
+	{"nobody takes over from a dead sidecar", "driver/duty.go",
+		"return p.record.Tickets.Writer == p.node.ID || p.orphaned()", "return p.record.Tickets.Writer == p.node.ID"},
+}
+
 // outerBug is outside the code that the simulation runs, so a test with real servers must catch it.
 type outerBug struct {
 	bug

@@ -65,6 +65,9 @@ func run() error {
 	for _, planted := range coreBugs {
 		report(planted.name, func() (string, error) { return b.simulate(planted) })
 	}
+	for _, planted := range ticketBugs {
+		report(planted.name, func() (string, error) { return b.simulate(planted, "-step", "10") })
+	}
 	for _, planted := range outerBugs {
 		report(planted.name, func() (string, error) { return b.test(planted) })
 	}
@@ -92,13 +95,13 @@ func newBuilder(scratch string) (*builder, error) {
 }
 
 // simulate returns which check caught a bug, and with which seed.
-func (b *builder) simulate(planted bug) (string, error) {
+func (b *builder) simulate(planted bug, flags ...string) (string, error) {
 	planted.file = "kvlock/internal/" + planted.file
 	buggy, err := b.buildWith(planted, simPackage)
 	if err != nil {
 		return "", err
 	}
-	output, _ := b.run(buggy, simPackage, "TestSeeds", "-seeds", *seeds)
+	output, _ := b.run(buggy, simPackage, "TestSeeds", append(flags, "-seeds", *seeds)...)
 	found := failure.FindStringSubmatch(string(output))
 	if found == nil || found[2] == "panic" {
 		return "", fmt.Errorf("no check caught it: %.300s", output)
