@@ -117,3 +117,73 @@ func ExampleClient_Acquire() {
 	fmt.Println(reply.Result, err)
 	// Output: success <nil>
 }
+
+// A workflow waits for a key with no process running. Each step needs only the instance's id, and is safe to retry.
+func ExampleClient_TakeTicket() {
+	ctx := context.Background()
+	c, err := client.Dial(ctx, socketPath)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer c.Close()
+	first, err := c.Acquire(ctx, "orders/8", client.Options{Owner: "wf-6"})
+	if err != nil {
+		log.Panic(err)
+	}
+
+	opts := client.TicketOptions{Owner: "wf-7", Wait: 24 * time.Hour, MaxDuration: time.Hour}
+	_, err = c.TakeTicket(ctx, "orders/8", opts)
+	if reply, ok := errors.AsType[*client.ReplyError](err); ok && errors.Is(err, client.ErrPending) {
+		fmt.Println("position", reply.Message.Position)
+	}
+
+	if _, err := c.Unlock(ctx, first.Ref()); err != nil {
+		log.Panic(err)
+	}
+
+	// Later, in any process and through any sidecar:
+	grant, err := c.Await(ctx, "orders/8", "wf-7", 20*time.Second)
+	switch {
+	case errors.Is(err, client.ErrPending):
+		fmt.Println("sleep, and ask again")
+	case err != nil:
+		log.Panic(err)
+	default:
+		fmt.Println("holding", grant.Key) // store grant.Lease and grant.Token
+	}
+
+	// One call cleans up, whether the workflow waits or holds.
+	reply, err := c.Unlock(ctx, client.Ref{Key: "orders/8", Owner: "wf-7"})
+	fmt.Println(reply.Result, err)
+	// Output:
+	// position 1
+	// holding orders/8
+	// success <nil>
+}
+
+// A worker that does the work itself keeps the ticket's grant renewed, so that the lease can be short.
+func ExampleClient_Hold() {
+	ctx := context.Background()
+	c, err := client.Dial(ctx, socketPath)
+	if err != nil {
+		log.Panic(err)
+	}
+	defer c.Close()
+
+	grant, err := c.TakeTicket(ctx, "imports", client.TicketOptions{Owner: "wf-9", Wait: time.Hour})
+	if errors.Is(err, client.ErrPending) {
+		grant, err = c.Await(ctx, "imports", "wf-9", time.Hour)
+	}
+	if err != nil {
+		log.Panic(err)
+	}
+	lock, err := c.Hold(ctx, grant, client.HoldOptions{})
+	if err != nil {
+		log.Panic(err)
+	}
+	defer func() { _ = lock.Unlock(ctx) }()
+
+	// Do the work under lock.Context(), and send lock.Token() with each write.
+	fmt.Println("holding", lock.Key())
+	// Output: holding imports
+}

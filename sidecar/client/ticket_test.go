@@ -129,3 +129,37 @@ func TestHoldKeepsATicketsGrantRenewed(t *testing.T) {
 		}
 	})
 }
+
+func TestHoldEndsAtTheTicketsMaximumDuration(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		c := r.client()
+		grant, err := c.TakeTicket(r.ctx, "k", client.TicketOptions{Owner: "wf", Wait: time.Hour, MaxDuration: shortLease})
+		r.must(err)
+		lock, err := c.Hold(r.ctx, grant, client.HoldOptions{})
+		r.must(err)
+		r.is(r.cause(lock), client.ErrExpired, client.ErrMaxDuration)
+	})
+}
+
+func TestOnlyABoundHoldEndsWithItsClient(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		c := r.client()
+		hold := func(key string, opts client.HoldOptions) error {
+			grant, err := c.TakeTicket(r.ctx, key, ticketOf("wf"))
+			r.must(err)
+			_, err = c.Hold(r.ctx, grant, opts)
+			return err
+		}
+		r.must(hold("unbound", client.HoldOptions{TTL: time.Hour}))
+		r.is(hold("refused", client.HoldOptions{TTL: time.Hour, Margin: time.Hour}), client.ErrInvalid)
+		if err := hold("bound", client.HoldOptions{TTL: time.Hour, Bind: true}); r.transport == overNATS {
+			r.is(err, client.ErrInvalid)
+		} else {
+			r.must(errors.Join(err, c.Close()))
+			r.await("bound", 0, 0)
+		}
+		r.must(c.Close())
+		r.await("unbound", 1, 0)
+		r.await("refused", 1, 0)
+	})
+}
