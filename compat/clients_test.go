@@ -82,14 +82,10 @@ func TestClients(t *testing.T) {
 	})
 }
 
-// runScript returns the standard output of each line. The server has the permissions that the release shipped.
+// runScript returns the standard output of each line.
 func runScript(t *testing.T, release, ofClient, ofSidecar build, transport string) (printed []string) {
 	t.Helper()
-	store := natstest.Start(t, func(o *server.Options) {
-		o.Users = kit.Must(server.ProcessConfigFile(release.source + "/deploy/existing-cluster/users.conf")).Users
-		o.AuthTimeout = kit.Patience.Seconds()
-	})
-	s := newSidecar(t, "box", append(login("sidecar"), "NATSLOCK_NATS_URL="+store.URL())...).start(ofSidecar)
+	store, s := underReleasedPermissions(t, release, ofSidecar)
 	address := map[string]string{"--socket": s.socket, "--server": store.URL()}[transport]
 	env := append(login("operator"), "COMMAND="+ofClient.natslock, "PROGRAM="+ofClient.program, "REACH="+transport+" "+address,
 		"SOCKET="+s.socket, "EXAMPLES="+release.source+"/docs/examples/python", "COUNTER="+s.dir+"/counter")
@@ -101,6 +97,43 @@ func runScript(t *testing.T, release, ofClient, ofSidecar build, transport strin
 		printed = append(printed, o.stdout)
 	}
 	return printed
+}
+
+// underReleasedPermissions starts a server with the permissions that the release shipped, and a sidecar on it.
+func underReleasedPermissions(t *testing.T, release, ofSidecar build) (*natstest.Server, *sidecar) {
+	store := natstest.Start(t, func(o *server.Options) {
+		o.Users = kit.Must(server.ProcessConfigFile(release.source + "/deploy/existing-cluster/users.conf")).Users
+		o.AuthTimeout = kit.Patience.Seconds()
+	})
+	return store, newSidecar(t, "box", append(login("sidecar"), "NATSLOCK_NATS_URL="+store.URL())...).start(ofSidecar)
+}
+
+// The first release has no tickets. A command that needs them names what is too old, and takes no ordinary lock instead.
+func TestTicketsAgainstTheFirstRelease(t *testing.T) {
+	t.Parallel()
+	expect := func(user, line string, code int, words string) {
+		t.Helper()
+		if o := run(t, command(login(user), current.natslock, strings.Fields(line)...)); o.code != code || !strings.Contains(o.stdout+o.stderr, words) {
+			t.Errorf("%s\nexits %d, want %d and %q\n%s%s", line, o.code, code, words, o.stdout, o.stderr)
+		}
+	}
+	store, s := underReleasedPermissions(t, releases[0], releases[0])
+	for _, reach := range []string{" --socket " + s.socket, " --server " + store.URL()} {
+		expect("operator", "lock k --ticket --owner wf --ttl 1h --claim 1m"+reach, 69, "too old for tickets")
+		expect("operator", "await k --owner wf --wait 1h"+reach, 69, "too old for await")
+		expect("operator", "cancel k --all"+reach, 69, "too old for cancel")
+		expect("operator", "status k"+reach, 0, "k is free")
+	}
+
+	// Under the released permissions an app may take, repeat and remove a ticket, but not await it.
+	s.stop()
+	s.start(current)
+	reach := " --server " + store.URL()
+	expect("app", "lock k --owner first --ttl 1h"+reach, 0, "")
+	expect("app", "lock k --ticket --owner wf --ttl 1h"+reach, 73, "position 1")
+	expect("app", "await k --owner wf --wait 1h"+reach, 69, "older permission files lack await")
+	expect("app", "cancel k --all"+reach, 69, "older permission files lack cancel")
+	expect("app", "unlock k --owner wf"+reach, 0, "removed the ticket")
 }
 
 func password(user string) string { return "password-of-" + user }

@@ -20,6 +20,14 @@ const namedLeaseStays = "the lease was granted, and keeps its lock until it is u
 // waitFunc calls take, and returns the cause if a signal interrupted it, even where take succeeded.
 type waitFunc func(take func(context.Context) error) error
 
+// directly is the waitFunc of a command that has no guardian. A signal ends ctx.
+func directly(ctx context.Context) waitFunc {
+	return func(take func(context.Context) error) error {
+		err := take(ctx)
+		return cmp.Or(context.Cause(ctx), err)
+	}
+}
+
 // acquire calls take through wait, and shows the waiting line meanwhile. After an interruption it reports what
 // stays locked or queued, which the signal's exit code would hide.
 func (r *lockRequest) acquire(c *client.Client, wait waitFunc, opts client.Options, take func(context.Context, client.Options) error) error {

@@ -13,33 +13,60 @@ import (
 func newCancelCommand() *cobra.Command {
 	cmd := &cobra.Command{
 		Use:   "cancel KEY",
-		Short: "End the waits of an owner or a lease",
-		Long: `End the waits of an owner or a lease for a key, on every sidecar. It never releases a lock.
+		Short: "End the waits and tickets of an owner, a lease or everyone",
+		Long: `End the waits and tickets of an owner or a lease for a key, on every sidecar.
+--all ends everyone's, and the sidecar logs that. It never releases a lock.
 
 It exits 0 whether or not anything was waiting.`,
 		Example: `  natslock cancel orders/42 --owner wf-7
-  natslock cancel orders/42 --lease "$lease"`,
+  natslock cancel orders/42 --lease "$lease"
+  natslock cancel orders/42 --all`,
 		Args: oneKey,
 	}
 	var ref client.Ref
 	cmd.Flags().Var(nonEmpty{&ref.Owner}, "owner", "the owner that waits")
 	cmd.Flags().Var(nonEmpty{&ref.Lease}, "lease", "the lease that waits, as given to lock or run")
+	all := cmd.Flags().Bool("all", false, "end every wait and ticket on the key")
 	t := addTargetAndJSONFlags(cmd)
 	cmd.ValidArgsFunction = t.completeKey
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		if ref.Key = args[0]; ref.Lease+ref.Owner == "" {
-			return usage("say whose wait it is, with --owner or --lease")
+		switch ref.Key = args[0]; {
+		case *all && ref.Lease+ref.Owner != "":
+			return usage("--all ends everyone's waits, so it takes no --owner or --lease")
+		case *all:
+			return t.use(cmd.Context(), func(c *client.Client) error { return t.cancelAll(cmd.Context(), c, ref.Key) })
+		case ref.Lease+ref.Owner == "":
+			return usage("say whose wait it is, with --owner or --lease; --all ends everyone's")
+		default:
+			return t.use(cmd.Context(), func(c *client.Client) error { return t.cancel(cmd.Context(), c, ref) })
 		}
-		return t.use(cmd.Context(), func(c *client.Client) error { return t.cancel(cmd.Context(), c, ref) })
 	}
 	return cmd
+}
+
+func (t *target) cancelAll(ctx context.Context, c *client.Client, key string) error {
+	reply, err := c.CancelAll(ctx, key)
+	t.printReply(reply, err)
+	switch {
+	case err != nil:
+		return err
+	case reply.Cancelled:
+		tell("cancelled every wait and ticket for %s", key)
+	default:
+		tell("no wait or ticket for %s was found; any on another sidecar is cancelled", key)
+	}
+	if len(reply.Holders) > 0 && !t.json {
+		say("%s is still held by %s, since cancel never releases a lock", key, display.Owners(reply.Holders))
+		advise(t.suggest("To remove the holders too", "unlock", display.Word(key), "--force"))
+	}
+	return nil
 }
 
 func (t *target) cancel(ctx context.Context, c *client.Client, ref client.Ref) error {
 	reply, err := c.Cancel(ctx, ref)
 	t.printReply(reply, err)
 	switch {
-	case errors.Is(err, errors.ErrUnsupported):
+	case errors.Is(err, errors.ErrUnsupported) && errors.Is(err, client.ErrInvalid):
 		return &failure{exitUnavailable, "the sidecar is too old to cancel a wait", "Upgrade it, or stop the process that waits."}
 	case err != nil:
 		return err

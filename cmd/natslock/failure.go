@@ -19,6 +19,7 @@ const (
 	exitNotHeld     = 1
 	exitUsage       = 64
 	exitUnavailable = 69
+	exitPending     = 73
 	exitNotObtained = 75
 	exitLost        = 76
 )
@@ -81,6 +82,8 @@ func (t *target) explain(err error) error {
 	switch {
 	case err == nil || errors.As(err, new(*failure)) || errors.Is(err, guardian.ErrSuspended):
 		return err
+	case errors.Is(err, errors.ErrUnsupported):
+		return &failure{exitUnavailable, err.Error(), "Nothing changed."}
 	case errors.Is(err, client.ErrInvalid):
 		return usage("%s", inFlagTerms(err.Error()))
 	case errors.Is(err, client.ErrDenied):
@@ -99,7 +102,7 @@ func plain(err error) string {
 	return strings.ReplaceAll(err.Error(), client.ErrUnavailable.Error()+": ", "")
 }
 
-var fieldWithAFlag = regexp.MustCompile(`\b[a-z_]+_ms\b|\bmax_attempts\b|^(owner|lease|note|slots|mode|token|limit|prefix|after)\b`)
+var fieldWithAFlag = regexp.MustCompile(`\b[a-z_]+_ms\b|\b(max_attempts|notify_subject|notify_url)\b|^(owner|lease|note|slots|mode|token|limit|prefix|after)\b`)
 
 // inFlagTerms renames the protocol's fields in a message to the flags that set them.
 func inFlagTerms(message string) string {

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"os"
 	"os/signal"
@@ -24,18 +23,28 @@ func newLockCommand(guard *guardian.Guardian) *cobra.Command {
 		Long: `Take a lock that outlives this command, and print its lease.
 
 It lasts until it is unlocked, from any host, or until --ttl or --max-duration runs out;
-one of the two is required. Nothing renews it. To guard one command, use "natslock run".`,
+one of the two is required. Nothing renews it. To guard one command, use "natslock run".
+
+With --ticket it returns at once. If the key cannot be had, it exits 73 and the owner keeps a place
+in the queue, with no process running; "natslock await" collects the key. A ticket's lock lasts 30s
+unless --ttl or --max-duration is given.`,
 		Example: `  lease=$(natslock lock orders/42 --max-duration 5m)
-  natslock unlock orders/42 --lease "$lease"`,
+  natslock unlock orders/42 --lease "$lease"
+  natslock lock orders/42 --ticket --owner wf-7 --wait 1d --max-duration 1h`,
 		Args: oneKeyAndNoCommand,
 	}
 	r := addLockFlags(cmd, "the lock ends after this long unless it is renewed (default --max-duration)")
+	ticket := addTicketFlags(cmd, r)
 	cmd.ValidArgsFunction = r.completeKey
-	cmd.RunE = func(_ *cobra.Command, args []string) error {
-		if !r.ttl.Given && !r.maxDuration.Given {
-			return usage("say how long the lock may last, with --max-duration or --ttl, such as --max-duration 5m")
+	cmd.RunE = func(cmd *cobra.Command, args []string) error {
+		if err := ticket.check(cmd); err != nil {
+			return err
 		}
 		switch {
+		case ticket.wanted:
+			return ticket.take(args[0])
+		case !r.ttl.Given && !r.maxDuration.Given:
+			return usage("say how long the lock may last, with --max-duration or --ttl, such as --max-duration 5m")
 		case guard != nil:
 			return r.lockAsGuardian(guard, args[0])
 		case atTerminal() && !r.opts.NoWait:
@@ -54,11 +63,7 @@ func (r *lockRequest) lockDirectly(key string) error {
 		return err
 	}
 	ctx := guardian.Interruptible()
-	wait := func(take func(context.Context) error) error {
-		err := take(ctx)
-		return cmp.Or(context.Cause(ctx), err)
-	}
-	return r.use(ctx, func(c *client.Client) error { return r.lock(c, wait, key, opts) })
+	return r.use(ctx, func(c *client.Client) error { return r.lock(c, directly(ctx), key, opts) })
 }
 
 func (r *lockRequest) lockAsGuardian(guard *guardian.Guardian, key string) error {
@@ -89,15 +94,19 @@ func (r *lockRequest) lock(c *client.Client, wait waitFunc, key string, opts cli
 		}
 		return err
 	}
+	r.confirm(grant)
+	return nil
+}
+
+func (r *lockRequest) confirm(grant client.Grant) {
 	if !r.quiet {
 		warnOfPrevious(grant)
 		tell("locked %s for %s with token %d", grant.Key, display.Span(grant.Remaining.Duration()), grant.Token)
 	}
-	return nil
 }
 
 func (r *lockRequest) printGrant(grant client.Grant) error {
-	signal.Ignore(syscall.SIGPIPE) // a closed pipe must give an error, so that the lock is given back
+	signal.Ignore(syscall.SIGPIPE) // a closed pipe must give an error, so that the caller can deal with the grant
 	switch {
 	case r.json:
 		return printLines(display.JSON(grant.Raw))

@@ -39,7 +39,7 @@ func execute(args []string, guard *guardian.Guardian) int {
 		cmd, err = root.ExecuteC()
 	}
 	if err != nil && !parsed {
-		err = usage("%v", err)
+		err = usage("%s", hideWebhooks(args, err.Error()))
 	}
 	return report(blameLineEnds(args, withHelpFor(cmd, err)))
 }
@@ -51,7 +51,7 @@ func newRootCommand(guard *guardian.Guardian) *cobra.Command {
 		Long: `Distributed locks on NATS, through a sidecar.
 
 Exit codes: 0 done; 1 not held; 64 wrong usage; 69 sidecar or store unavailable;
-75 lock not obtained; 76 lock lost while a command ran.`,
+73 ticket still waits; 75 lock not obtained; 76 lock lost while a command ran.`,
 		Example: `  natslock serve                        # in one terminal
   natslock run backup -- ./backup.sh    # in another`,
 		Version:       versionLine(),
@@ -65,9 +65,9 @@ Exit codes: 0 done; 1 not held; 64 wrong usage; 69 sidecar or store unavailable;
 	root.SetVersionTemplate("natslock {{.Version}}\n")
 	cobra.EnableCommandSorting = false
 	root.AddCommand(
-		newServeCommand(), newRunCommand(guard), newLockCommand(guard), newUnlockCommand(), newRenewCommand(),
-		newCancelCommand(), newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(), newDoctorCommand(),
-		newRecoverCommand(), newVersionCommand(), newCompletionCommand(),
+		newServeCommand(), newRunCommand(guard), newLockCommand(guard), newAwaitCommand(guard), newUnlockCommand(),
+		newRenewCommand(), newCancelCommand(), newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(),
+		newDoctorCommand(), newRecoverCommand(), newVersionCommand(), newCompletionCommand(),
 	)
 	explainHelp(root)
 	return root

@@ -31,7 +31,9 @@ It is for looking: to act only if a key is free, take it with --no-wait.`,
 			if err != nil || t.json {
 				return err
 			}
-			status := protocol.Status{Key: reply.Key, Holders: reply.Holders, Waiters: reply.Waiters, WaiterCount: reply.WaiterCount}
+			status := protocol.Status{
+				Key: reply.Key, Holders: reply.Holders, Waiters: reply.Waiters, WaiterCount: reply.WaiterCount, TicketCount: reply.TicketCount,
+			}
 			return printLines(display.Status(status, time.Now())...)
 		})
 	}

@@ -107,13 +107,13 @@ func (v *topView) screen(ctx context.Context) ([]string, error) {
 	found, err := v.query.read(ctx, v.client)
 	locks := found.locks
 	slices.SortStableFunc(locks, func(a, b protocol.Status) int { return cmp.Compare(b.WaiterCount, a.WaiterCount) })
-	holders, waiters := 0, 0
+	holders, waiters, tickets := 0, 0, 0
 	for _, lock := range locks {
-		holders, waiters = holders+len(lock.Holders), waiters+lock.WaiterCount
+		holders, waiters, tickets = holders+len(lock.Holders), waiters+lock.WaiterCount, tickets+lock.TicketCount
 	}
 	now := time.Now()
-	heading := fmt.Sprintf("%s  %s, %s, %d waiting", now.Format(time.TimeOnly),
-		display.Count(len(locks), "key"), display.Count(holders, "holder"), waiters)
+	heading := fmt.Sprintf("%s  %s, %s, %s", now.Format(time.TimeOnly),
+		display.Count(len(locks), "key"), display.Count(holders, "holder"), display.Waiting(waiters, tickets))
 	if len(found.unreadable) > 0 {
 		heading += "; " + display.Unreadable(found.unreadable)
 	}

@@ -28,7 +28,8 @@ func newUnlockCommand() *cobra.Command {
 		SuggestFor: []string{"release"},
 		Short:      "Release a lock",
 		Long: `Release a lock, named by its lease or its owner. It never waits for the lock.
-With --lease it also cancels a wait of that lease.
+With --lease it also cancels a wait of that lease. With a key and --owner alone it also
+removes that owner's ticket, so one call cleans up whether the owner waits or holds.
 
 --force removes every holder, or the one with --token, and ends a minimum hold.
 The holder may still be working: "natslock run" ends its command, and others may not.`,
@@ -105,14 +106,20 @@ func (u *unlockRequest) unlock(ctx context.Context, c *client.Client, ref client
 	}
 	reply, err := unlock(ctx, ref)
 	u.printReply(reply, err)
+	removedTicket := reply.Cancelled && ref.Lease == ""
+	if removedTicket && !u.json {
+		say("removed the ticket of %s for %s", ref.Owner, ref.Key)
+	}
 	switch {
 	case err != nil:
+	case removedTicket && reply.Token == 0: // there was no grant
+		return nil
 	case reply.Result == protocol.ResultSuccess:
 		tell("unlocked %s", ref.Key)
 	default:
 		tell("%s was unlocked already", ref.Key)
 	}
-	if err == nil && reply.Cancelled {
+	if err == nil && reply.Cancelled && !removedTicket {
 		tell("cancelled that lease's wait for %s", ref.Key)
 	}
 	if err == nil && u.unused {
@@ -141,7 +148,7 @@ func (u *unlockRequest) explainNoGrant(err error) error {
 		return err
 	}
 	switch reply := refused.Message; {
-	case reply.Cancelled:
+	case reply.Cancelled && u.ref.Lease != "":
 		return &failure{code: exitNotHeld, message: fmt.Sprintf("cancelled that lease's wait for %s; it had no lock to release", reply.Key)}
 	case len(reply.Holders) > 1 || reply.Ended != "" || u.ref.Token != 0:
 		return u.notHeld(err)

@@ -115,3 +115,22 @@ func TestRecipeApproval(t *testing.T) {
 	r.shell(r.far, commands[1]).exits(0, "")
 	r.await("orders/42", 0, 0)
 }
+
+func TestRecipeTicket(t *testing.T) {
+	r := newRig(t)
+	commands := r.recipe("A place in the queue")
+	take, collect, cleanUp := commands[0], commands[1], commands[2]
+	r.shell(r.near, "natslock lock imports --owner earlier --ttl 1h").exits(0, "")
+	r.shell(r.near, take).exits(73, "position 1")
+	r.shell(r.far, take).exits(73, "position 1")
+	r.shell(r.far, cleanUp).exits(0, "removed the ticket")
+	r.await("imports", 1, 0)
+
+	r.shell(r.near, take).exits(73, "position 1")
+	collecting := r.shell(r.far, collect)
+	r.shell(r.near, "natslock unlock imports --owner earlier").exits(0, "")
+	collecting.exits(0, "ticket-")
+	r.await("imports", 1, 0)
+	r.shell(r.near, cleanUp).exits(0, "")
+	r.await("imports", 0, 0)
+}

@@ -11,7 +11,7 @@ import (
 	"github.com/spf13/pflag"
 )
 
-// otherSpellings are flags of flock(1) and similar programs, and what the commands that take a lock have instead.
+// otherSpellings are flags of flock(1) and similar programs, or of `lock` alone, and what to use instead.
 var otherSpellings = []struct {
 	names   []string
 	instead string
@@ -23,6 +23,10 @@ var otherSpellings = []struct {
 	{[]string{"u", "unlock"}, "use: natslock unlock KEY --lease LEASE"},
 	{[]string{"o", "close"}, "leave it out, since the command inherits no descriptor of the lock"},
 	{[]string{"F", "no-fork"}, "leave it out, since natslock must stay to renew the lock"},
+	{
+		[]string{"ticket", "claim", "notify-subject", "notify-url"},
+		"run stays to wait, so it takes no ticket; use natslock lock --ticket, and then natslock await",
+	},
 }
 
 func (l Line) otherSpelling(name string) (instead string) {

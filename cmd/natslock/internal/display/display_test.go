@@ -94,3 +94,15 @@ WAITER  MODE       WAITED  HOST  PID
 w       exclusive  300ms   h2    7
 and 4 more`))
 }
+
+func TestTicketsShowTheirTurnAndAbsence(t *testing.T) {
+	status := protocol.Status{
+		Key: "k", Holders: []protocol.Holder{{Owner: "a", Mode: protocol.ModeShared, Slots: 2, GrantedAt: noon, Remaining: 5000}},
+		Waiters:     []protocol.Waiter{{Owner: "b", Ticket: true, Absent: true}, {Owner: "c\n", Ticket: true, Turn: true}, {Owner: "d"}},
+		WaiterCount: 10, TicketCount: 9,
+	}
+	expect(t, Summary(status, noon), `held by a (1 of 2 slots, 5s left); it is the turn of c\n; 10 waiting (9 tickets)`)
+	expect(t, strings.Join(List([]protocol.Status{status}, noon), "\n"), strings.TrimSpace(`
+KEY  HOLDER  MODE       SINCE     LEFT  WAITING  TICKETS  TURN  ABSENT
+k    a       1/2 slots  12:00:00  5s    10       9        c\n   1+`))
+}

@@ -39,24 +39,24 @@ func holderTable(holders []protocol.Holder, now time.Time) table {
 }
 
 func waiterTable(waiters []protocol.Waiter) table {
-	t := table{{"WAITER", "MODE", "WAITED", "HOST", "PID", "NOTE"}}
+	t := table{{"WAITER", "MODE", "WAITED", "TICKET", "HOST", "PID", "NOTE"}}
 	for _, w := range waiters {
-		t.add(cmp.Or(w.Owner, "-"), mode(w.Mode, w.Slots), Span(w.Waited.Duration()), w.Sidecar, number(w.PID), w.Note)
+		t.add(cmp.Or(w.Owner, "-"), mode(w.Mode, w.Slots), Span(w.Waited.Duration()), ticketState(w), w.Sidecar, number(w.PID), w.Note)
 	}
 	return t
 }
 
 // List returns a table with a row for each holder, and for each key that has only waiters.
 func List(locks []protocol.Status, now time.Time) []string {
-	t := table{{"KEY", "HOLDER", "MODE", "SINCE", "LEFT", "MIN HOLD", "WAITING", "NOTE"}}
+	t := table{{"KEY", "HOLDER", "MODE", "SINCE", "LEFT", "MIN HOLD", "WAITING", "TICKETS", "TURN", "ABSENT", "NOTE"}}
 	for _, lock := range locks {
-		waiting := strconv.Itoa(lock.WaiterCount)
+		waiting, tickets, turn, absent := strconv.Itoa(lock.WaiterCount), number(lock.TicketCount), turns(lock.Waiters), absentCount(lock)
 		if len(lock.Holders) == 0 {
-			t.add(lock.Key, "", "", "", "", "", waiting, "")
+			t.add(lock.Key, "", "", "", "", "", waiting, tickets, turn, absent, "")
 		}
 		for _, h := range lock.Holders {
 			t.add(lock.Key, cmp.Or(h.Owner, "-"), usedMode(h, len(lock.Holders)), Clock(h.GrantedAt, now),
-				left(h), minHold(h, now), waiting, h.Note)
+				left(h), minHold(h, now), waiting, tickets, turn, absent, h.Note)
 		}
 	}
 	return t.lines()
@@ -64,14 +64,19 @@ func List(locks []protocol.Status, now time.Time) []string {
 
 // Summary completes "the key is …": who holds it, for how long yet, and how many wait.
 func Summary(s protocol.Status, now time.Time) string {
-	switch {
-	case s.WaiterCount == 0 && len(s.Holders) == 0:
-		return "free"
-	case s.WaiterCount == 0:
-		return Held(s.Holders, now)
-	default:
-		return fmt.Sprintf("%s; %d waiting", Held(s.Holders, now), s.WaiterCount)
+	state := Held(s.Holders, now)
+	switch turn := turns(s.Waiters); {
+	case turn != "" && len(s.Holders) == 0:
+		state = "kept for " + turn + ", whose turn it is"
+	case turn != "":
+		state += "; it is the turn of " + turn
+	case len(s.Holders) == 0 && onlyAbsentWait(s):
+		state = "free"
 	}
+	if s.WaiterCount == 0 {
+		return state
+	}
+	return state + "; " + Waiting(s.WaiterCount, s.TicketCount)
 }
 
 // Held completes "the key is …" for a key that cannot be had.

@@ -1,0 +1,69 @@
+package main
+
+import (
+	"context"
+
+	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
+)
+
+func newAwaitCommand(guard *guardian.Guardian) *cobra.Command {
+	cmd := &cobra.Command{
+		Use:        "await KEY",
+		SuggestFor: []string{"collect"},
+		Short:      "Collect the key for a ticket, and print its lease",
+		Long: `Collect the key for a ticket that "natslock lock --ticket" took, and print its lease.
+
+The lock has the terms that the ticket was taken with, and nothing renews it. A repeat prints
+the same lease. However this command ends, the ticket keeps its place or its lock.
+
+It exits 73 while the ticket still waits, 75 if it ran out or was cancelled, and 1 if there is
+no such ticket or its lock has ended.`,
+		Example: `  natslock await orders/42 --owner wf-7
+  lease=$(natslock await orders/42 --owner wf-7 --wait 10m)`,
+		Args: oneKey,
+	}
+	r := &lockRequest{conflictCode: exitNotObtained}
+	r.wait.Most = protocol.MaxWait
+	flags := cmd.Flags()
+	flags.Var(nonEmpty{&r.opts.Owner}, "owner", "the owner that took the ticket")
+	flags.VarP(&r.wait, "wait", "w", "wait this long for the ticket's turn (default 0, which asks once)")
+	flags.VarP(wholeNumber[int]{&r.conflictCode, 0, maxExitCode}, "conflict-exit-code", "E", "exit with this if the ticket ran out or was cancelled")
+	flags.BoolVarP(&r.quiet, "quiet", "q", false, "say nothing about a ticket that waits, ran out or was cancelled")
+	r.target = addTargetAndJSONFlags(cmd)
+	cmd.ValidArgsFunction = r.completeKey
+	cmd.RunE = func(_ *cobra.Command, args []string) error {
+		opts := client.Options{Wait: r.wait.Value}
+		switch {
+		case r.opts.Owner == "":
+			return usage("say whose ticket it is, with the --owner that took it")
+		case guard != nil:
+			return suspendable(guard, opts, func(opts client.Options) error {
+				return r.await(context.Background(), guard.Wait, args[0], opts)
+			})
+		case atTerminal() && opts.Wait > 0:
+			return delegate() // as for `lock`: a job that Ctrl-Z has stopped must not keep a request open
+		default:
+			ctx := guardian.Interruptible()
+			return r.await(ctx, directly(ctx), args[0], opts)
+		}
+	}
+	return cmd
+}
+
+func (r *lockRequest) await(ctx context.Context, wait waitFunc, key string, opts client.Options) error {
+	return r.use(ctx, func(c *client.Client) error {
+		var grant client.Grant
+		err := r.acquire(c, wait, opts, func(ctx context.Context, opts client.Options) (err error) {
+			if opts.OnWaiting != nil && opts.Wait > 0 {
+				opts.OnWaiting(client.Message{Reply: protocol.Reply{Key: key}}) // an await gets no waiting event
+			}
+			grant, err = c.Await(ctx, key, r.opts.Owner, opts.Wait)
+			return err
+		})
+		return r.reportTicket(key, grant, err)
+	})
+}
