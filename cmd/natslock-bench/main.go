@@ -102,17 +102,31 @@ func saveChart(path string, cases []*race.Case) error {
 	return errors.Join(report.WriteChart(file, cases), file.Close())
 }
 
+// scaleParts are the parts beside the race, in the order in which they run.
+var scaleParts = []struct {
+	name    part
+	measure func(scale.Plan, context.Context) ([]scale.Figure, error)
+}{
+	{"waiters", scale.Plan.MeasureWaiters},
+	{"locks", scale.Plan.MeasureLocks},
+	{"ticket-queue", scale.Plan.MeasureHandOffs},
+	{"ticket-burst", scale.Plan.MeasureBurst},
+	{"ticket-sleep", scale.Plan.MeasureSleepers},
+	{"ticket-leftovers", scale.Plan.MeasureLeftovers},
+}
+
 func (o *options) runScale(ctx context.Context, out, progress io.Writer) (err error) {
 	plan := scale.Plan{
-		Programs: &o.programs, Waiters: o.waiters, Locks: o.locks, Rounds: o.race.Rounds, Turn: o.race.Turn, Progress: progress,
+		Programs: &o.programs, Waiters: o.waiters, Locks: o.locks, Tickets: o.tickets, Rounds: o.race.Rounds, Turn: o.race.Turn, Progress: progress,
 	}
-	var waiters, locks []scale.Figure
-	if o.runs(partWaiters) {
-		waiters, err = plan.MeasureWaiters(ctx)
+	var all []scale.Figure
+	for _, p := range scaleParts {
+		if o.runs(p.name) && err == nil {
+			var figures []scale.Figure
+			figures, err = p.measure(plan, ctx)
+			all = append(all, figures...)
+		}
 	}
-	if o.runs(partLocks) && err == nil {
-		locks, err = plan.MeasureLocks(ctx)
-	}
-	report.WriteScale(out, append(waiters, locks...))
+	report.WriteScale(out, all)
 	return err
 }

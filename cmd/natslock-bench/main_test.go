@@ -1,8 +1,10 @@
 package main
 
 import (
+	"io"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -22,6 +24,7 @@ func TestWrongUsageIsNamed(t *testing.T) {
 		"--turn 5":                        "missing unit",
 		"--rounds 0":                      "above zero",
 		"--locks 5":                       "--locks 100 or more",
+		"--tickets 100001":                "--tickets must be from 1000 to 100000",
 		"--parts locks --chart x":         "needs the part race",
 		"--chart nowhere/chart.svg":       "no such file",
 		"--other-build nowhere/natslock":  "needs a natslock program",
@@ -61,6 +64,22 @@ func TestTheOtherBuildIsTheOneThatRuns(t *testing.T) {
 	}
 	if got, _ := os.ReadFile(starts); string(got) != "--version\nserve\nserve\n" {
 		t.Errorf("the other build was started with %q", got)
+	}
+}
+
+func TestTicketsStandsForItsParts(t *testing.T) {
+	o, err := parseOptions([]string{"--parts", "locks, Tickets"}, io.Discard)
+	if want := []part{"locks", "ticket-queue", "ticket-burst", "ticket-sleep", "ticket-leftovers"}; err != nil || !slices.Equal(o.parts, want) {
+		t.Errorf("got %v, %v; want %v", o.parts, err, want)
+	}
+}
+
+func TestTicketsOnRealSidecars(t *testing.T) {
+	code, stdout, stderr := run(t, "--parts", "ticket-queue,ticket-burst", "--tickets", "1000", "--rounds", "1")
+	for _, want := range []string{"with 1000 tickets, against 100", "behind 10 dead tickets, against none", "100 tickets taken at once"} {
+		if code != 0 || !strings.Contains(stdout, want) {
+			t.Fatalf("exit %d, want 0 and %q in\n%s%s", code, want, stdout, stderr)
+		}
 	}
 }
 

@@ -15,6 +15,7 @@ import (
 
 	"github.com/natslock/natslock/cmd/natslock-bench/internal/race"
 	"github.com/natslock/natslock/cmd/natslock-bench/internal/system"
+	"github.com/natslock/natslock/protocol"
 )
 
 const help = `Usage, in cmd/natslock-bench: go run . [flags]
@@ -27,17 +28,24 @@ Markdown goes to standard output. It exits 1 if a system fails or lets two holde
 type part string
 
 const (
-	partRace    part = "race"
-	partWaiters part = "waiters"
-	partLocks   part = "locks"
+	partRace part = "race"
 
-	fewestWaiters, fewestLocks = 10, 100
+	fewestWaiters, fewestLocks, fewestTickets = 10, 100, 1000
 )
+
+func allParts() []part {
+	parts := []part{partRace}
+	for _, p := range scaleParts {
+		parts = append(parts, p.name)
+	}
+	return parts
+}
 
 type options struct {
 	parts          []part
 	race           race.Plan
 	waiters, locks int
+	tickets        int
 	programs       system.Programs
 	chart          string
 }
@@ -47,7 +55,7 @@ func parseOptions(args []string, stdout io.Writer) (o options, err error) {
 	flags.SortFlags = false
 	flags.Usage = func() { fmt.Fprintf(stdout, help, flags.FlagUsages()) }
 	choices := []func() error{
-		choice(flags, "parts", "what to run", &o.parts, []part{partRace, partWaiters, partLocks}, nameOf),
+		choice(flags, "parts", "what to run; tickets stands for all four of its parts", &o.parts, allParts(), nameOf),
 		choice(flags, "systems", "the systems to compare", &o.race.Systems, system.Names(), nameOf),
 		choice(flags, "nodes", "the sizes of cluster", &o.race.Nodes, []int{1, 3}, nameOf),
 		choice(flags, "loads", "the loads of the race", &o.race.Loads, race.Loads(), func(l race.Load) string { return l.Name }),
@@ -56,6 +64,7 @@ func parseOptions(args []string, stdout io.Writer) (o options, err error) {
 	if err := flags.Parse(args); err != nil {
 		return o, err
 	}
+	expandTickets(flags.Lookup("parts").Value.(pflag.SliceValue))
 	for _, choose := range choices {
 		if err := choose(); err != nil {
 			return o, err
@@ -69,11 +78,29 @@ func parseOptions(args []string, stdout io.Writer) (o options, err error) {
 	return o, o.check(flags.Args())
 }
 
+// expandTickets replaces the word tickets by the parts that are about them.
+func expandTickets(parts pflag.SliceValue) {
+	var words []string
+	for _, word := range parts.GetSlice() {
+		if !strings.EqualFold(strings.TrimSpace(word), "tickets") {
+			words = append(words, word)
+			continue
+		}
+		for _, p := range allParts() {
+			if strings.HasPrefix(string(p), "ticket-") {
+				words = append(words, string(p))
+			}
+		}
+	}
+	_ = parts.Replace(words) // never fails for strings
+}
+
 func (o *options) define(flags *pflag.FlagSet) {
 	flags.IntVar(&o.race.Rounds, "rounds", 5, "how many turns each system has at each load")
 	flags.DurationVar(&o.race.Turn, "turn", 1500*time.Millisecond, "the measured time of a turn, after a fifth as long to warm up")
 	flags.IntVar(&o.waiters, "waiters", 10_000, "the longest queue, which is compared with a tenth of it")
 	flags.IntVar(&o.locks, "locks", 200_000, "the most locks held, which are compared with a tenth of them")
+	flags.IntVar(&o.tickets, "tickets", protocol.MaxTickets, "the longest queue of tickets; the other loads of tickets are a tenth or a hundredth of it")
 	flags.StringVar(&o.chart, "chart", "", "draw the race into this SVG `file`")
 	flags.StringVar(&o.programs.Dir, "dir", os.TempDir(), "where the stores go: a `directory` on a real disk, or fsync costs nothing")
 	flags.StringVar(&o.programs.Natslock, "natslock", "", "the natslock `program` (default: built from this checkout)")
@@ -125,6 +152,8 @@ func (o *options) check(rest []string) error {
 		return errors.New("--rounds and --turn must be above zero")
 	case o.waiters < fewestWaiters || o.locks < fewestLocks:
 		return fmt.Errorf("--waiters must be %d or more, and --locks %d or more", fewestWaiters, fewestLocks)
+	case o.tickets < fewestTickets || o.tickets > protocol.MaxTickets:
+		return fmt.Errorf("--tickets must be from %d to %d", fewestTickets, protocol.MaxTickets)
 	case o.runs(partRace) && len(o.race.Cases()) == 0:
 		return errors.New("the load spread needs --nodes 3")
 	case o.chart != "" && !o.runs(partRace):
@@ -143,7 +172,7 @@ func (o *options) systems() (names []system.Name) {
 	if o.runs(partRace) {
 		names = slices.Clone(o.race.Systems)
 	}
-	if o.runs(partWaiters) || o.runs(partLocks) {
+	if slices.ContainsFunc(o.parts, func(p part) bool { return p != partRace }) {
 		names = append(names, system.NatslockSocket)
 	}
 	return names

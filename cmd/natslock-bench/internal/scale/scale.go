@@ -1,12 +1,16 @@
-// Package scale measures one embedded sidecar with very many waiters, and with very many locks.
+// Package scale measures one embedded sidecar with very many waiters, locks or tickets.
 package scale
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
+	"net"
+	"slices"
 	"time"
 
+	"github.com/natslock/natslock/cmd/natslock-bench/internal/race"
 	"github.com/natslock/natslock/cmd/natslock-bench/internal/system"
 	"github.com/natslock/natslock/sidecar/client"
 )
@@ -36,30 +40,52 @@ type Plan struct {
 	Programs *system.Programs
 	Waiters  int           // compared with a tenth as many
 	Locks    int           // compared with a tenth as many
-	Rounds   int           // of hand-offs
+	Tickets  int           // in the longest queue; the other loads are a tenth or a hundredth of it
+	Rounds   int           // of each comparison
 	Turn     time.Duration // of each round
 	Progress io.Writer
 }
 
-// bench is a new sidecar, a connection to it, and what was measured.
+// bench is a new sidecar, two connections to it, and what was measured.
 type bench struct {
 	Plan
 	sidecar *system.Natslock
 	client  *client.Client
+	wire    *wire
 	figures []Figure
 }
 
-func (p Plan) withSidecar(ctx context.Context, measure func(*bench) error) ([]Figure, error) {
+func (p Plan) start(ctx context.Context) (*bench, error) {
 	sidecar, err := p.Programs.StartNatslock(ctx, 1)
 	if err != nil {
 		return nil, err
 	}
-	defer sidecar.Close()
-	b := &bench{Plan: p, sidecar: sidecar}
-	if b.client, err = sidecar.Dial(ctx, 0); err != nil {
+	conn, err := net.Dial("unix", sidecar.Socket(0))
+	if err != nil {
+		sidecar.Close()
 		return nil, err
 	}
-	defer b.client.Close()
+	b := &bench{Plan: p, sidecar: sidecar, wire: newWire(conn)}
+	if b.client, err = sidecar.Dial(ctx, 0); err != nil {
+		conn.Close()
+		sidecar.Close()
+		return nil, err
+	}
+	return b, nil
+}
+
+func (b *bench) close() {
+	b.client.Close()
+	b.wire.conn.Close()
+	b.sidecar.Close()
+}
+
+func (p Plan) withSidecar(ctx context.Context, measure func(*bench) error) ([]Figure, error) {
+	b, err := p.start(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer b.close()
 	err = measure(b)
 	return b.figures, err
 }
@@ -74,6 +100,32 @@ func (b *bench) megabytes() (float64, error) {
 	usage, err := b.sidecar.Usage()
 	return float64(usage.Memory) / megabyte, err
 }
+
+// writeRate returns the writes a second that the store takes while no request is sent.
+func (b *bench) writeRate(ctx context.Context, period time.Duration) (float64, error) {
+	if err := sleep(ctx, quietAfter); err != nil {
+		return 0, err
+	}
+	before, beforeErr := b.sidecar.Writes(ctx)
+	sleepErr := sleep(ctx, period)
+	after, afterErr := b.sidecar.Writes(ctx)
+	return float64(after-before) / period.Seconds(), errors.Join(beforeErr, sleepErr, afterErr)
+}
+
+// series has one measurement for each round.
+type series []float64
+
+// against returns the median of the rounds' ratios. It pairs measurements that were taken close together, since
+// the machine's speed drifts by more than they differ.
+func (s series) against(base series) float64 {
+	ratios := make(series, len(s))
+	for i := range s {
+		ratios[i] = s[i] / base[i]
+	}
+	return median(ratios)
+}
+
+func median(s series) float64 { return race.Median(slices.Sorted(slices.Values(s))) }
 
 func millis(d time.Duration) float64 { return float64(d) / float64(time.Millisecond) }
 

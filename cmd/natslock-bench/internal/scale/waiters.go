@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"slices"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -101,40 +100,31 @@ func (q *queue) full(ctx context.Context) error {
 }
 
 func (q *queue) countIdleWrites(ctx context.Context) error {
-	if err := sleep(ctx, quietAfter); err != nil {
-		return err
+	rate, err := q.writeRate(ctx, idleTime)
+	if err == nil {
+		q.note(rate, "a second", idleWriteRate, "writes while %d waiters are idle", q.length)
 	}
-	before, beforeErr := q.sidecar.Writes(ctx)
-	sleepErr := sleep(ctx, idleTime)
-	after, afterErr := q.sidecar.Writes(ctx)
-	if err := errors.Join(beforeErr, sleepErr, afterErr); err != nil {
-		return err
-	}
-	q.note(float64(after-before)/idleTime.Seconds(), "a second", idleWriteRate, "writes while %d waiters are idle", q.length)
-	return nil
+	return err
 }
 
-// timeInTurns compares the queues round by round, since the machine's speed drifts by more than they differ.
 func (b *bench) timeInTurns(ctx context.Context, short, long *queue) error {
 	if err := errors.Join(short.open(ctx), long.open(ctx)); err != nil {
 		return err
 	}
-	var shorts, longs, ratios []float64
+	var shorts, longs series
 	for range b.Rounds {
 		inShort, shortErr := short.timeHandOff(ctx)
 		inLong, longErr := long.timeHandOff(ctx)
 		if err := cmp.Or(shortErr, longErr); err != nil {
 			return err
 		}
-		shorts, longs, ratios = append(shorts, inShort), append(longs, inLong), append(ratios, inLong/inShort)
+		shorts, longs = append(shorts, inShort), append(longs, inLong)
 	}
 	b.note(median(shorts), "ms", 0, "a hand-off with %d waiters", short.length)
 	b.note(median(longs), "ms", 0, "a hand-off with %d waiters", long.length)
-	b.note(median(ratios), "×", sameCost, "a hand-off with %d waiters, against %d", long.length, short.length)
+	b.note(longs.against(shorts), "×", sameCost, "a hand-off with %d waiters, against %d", long.length, short.length)
 	return nil
 }
-
-func median(values []float64) float64 { return race.Median(slices.Sorted(slices.Values(values))) }
 
 func (q *queue) open(ctx context.Context) error {
 	_, err := q.client.Unlock(ctx, q.first.Ref())

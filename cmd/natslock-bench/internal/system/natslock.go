@@ -6,7 +6,9 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"strings"
+	"time"
 
 	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
@@ -91,18 +93,26 @@ func (n *Natslock) ping(ctx context.Context, node int) error {
 	return nil
 }
 
-func (n *Natslock) stream(ctx context.Context) (*jetstream.StreamInfo, error) {
+func (n *Natslock) withStream(ctx context.Context, use func(jetstream.Stream) error) error {
 	nc, err := nats.Connect(n.urls[0])
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer nc.Close()
 	js, _ := jetstream.New(nc) // fails only on an option
 	stream, err := js.Stream(ctx, "KV_"+protocol.DefaultBucket)
 	if err != nil {
-		return nil, err
+		return err
 	}
-	return stream.CachedInfo(), nil
+	return use(stream)
+}
+
+func (n *Natslock) stream(ctx context.Context) (info *jetstream.StreamInfo, err error) {
+	err = n.withStream(ctx, func(stream jetstream.Stream) error {
+		info = stream.CachedInfo()
+		return nil
+	})
+	return info, err
 }
 
 // Writes is the bucket's last sequence.
@@ -122,6 +132,43 @@ func (n *Natslock) Records(ctx context.Context) (uint64, error) {
 	}
 	return stream.State.Msgs, nil
 }
+
+// Expiries returns when the server will remove each record of the bucket, by subject. A record with no TTL is an error.
+func (n *Natslock) Expiries(ctx context.Context) (map[string]time.Time, error) {
+	expiries := map[string]time.Time{}
+	return expiries, n.withStream(ctx, func(stream jetstream.Stream) error {
+		info, err := stream.Info(ctx, jetstream.WithSubjectFilter(">"))
+		if err != nil {
+			return err
+		}
+		for subject := range info.State.Subjects {
+			msg, err := stream.GetLastMsgForSubject(ctx, subject)
+			if errors.Is(err, jetstream.ErrMsgNotFound) { // it has just expired
+				continue
+			}
+			if err != nil {
+				return err
+			}
+			ttl, err := parseTTL(msg.Header.Get(jetstream.MsgTTLHeader))
+			if err != nil {
+				return fmt.Errorf("%s never expires: %w", subject, err)
+			}
+			expiries[subject] = msg.Time.Add(ttl)
+		}
+		return nil
+	})
+}
+
+// parseTTL takes both forms that the server does: a duration, and a number of seconds.
+func parseTTL(header string) (time.Duration, error) {
+	if seconds, err := strconv.Atoi(header); err == nil {
+		return time.Duration(seconds) * time.Second, nil
+	}
+	return time.ParseDuration(header)
+}
+
+// Socket returns the path of a node's socket.
+func (n *Natslock) Socket(node int) string { return n.sockets[node] }
 
 // Dial connects the Go client to a node's socket.
 func (n *Natslock) Dial(ctx context.Context, node int) (*client.Client, error) {
