@@ -13,16 +13,20 @@ import (
 func TestGateKeepsOrderAndBoundsItsDelay(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		var g gate
-		var delivered []string
+		deliveries := make(chan string, 8) // the gate's timer delivers on a goroutine of its own
 		send := func(name string, reply protocol.Reply) {
-			g.delay(reply, func(refusal error) { delivered = append(delivered, fmt.Sprint(name, " refused=", refusal != nil)) })
+			g.delay(reply, func(refusal error) { deliveries <- fmt.Sprint(name, " refused=", refusal != nil) })
 		}
 		want := func(replies ...string) {
 			t.Helper()
-			if synctest.Wait(); !slices.Equal(delivered, replies) {
+			synctest.Wait()
+			var delivered []string
+			for len(deliveries) > 0 {
+				delivered = append(delivered, <-deliveries)
+			}
+			if !slices.Equal(delivered, replies) {
 				t.Fatalf("delivered %q, want %q", delivered, replies)
 			}
-			delivered = nil
 		}
 		grant, outage := protocol.Reply{Result: protocol.ResultSuccess}, protocol.Reply{Error: new(protocol.Error)}
 
