@@ -9,7 +9,11 @@ import (
 	"regexp"
 	"strconv"
 	"strings"
+	"time"
 )
+
+// FailureShownFor is how long a sidecar reports a notice that failed, on a subject too.
+const FailureShownFor = 15 * time.Minute
 
 // Parse checks the form of a URL. Its error completes a sentence that starts with the URL's name.
 func Parse(text string) (*url.URL, error) {

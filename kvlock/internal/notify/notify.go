@@ -22,9 +22,13 @@ import (
 )
 
 const (
-	// maxPending bounds the notices that wait to be sent or repeated. It has room for a whole key's tickets.
+	// maxPending bounds the final notices that wait to be sent or repeated. It has room for a whole key's tickets.
 	maxPending = 2 * protocol.MaxTickets
-	warnEvery  = time.Minute
+	// reservedForTurns is further room, so that the end of a large import does not make other tickets miss their turns.
+	reservedForTurns = 50_000
+
+	warnEvery   = time.Minute
+	closeWithin = time.Second // for the posts that are under way
 )
 
 // finalGaps are the pauses before the repeats of the notice that a ticket has ended. The driver repeats those of turns.
@@ -48,31 +52,35 @@ type Stats struct{ Sent, Failed uint64 }
 type Sender struct {
 	config  Config
 	allowed webhook.Allowed
-	client  *http.Client
+	web     *http.Transport
 	life    context.Context
 	end     context.CancelFunc
 
 	publishes    serial.Queue // a call to the connection can block while it dials
-	posts        sync.WaitGroup
+	posts, logs  sync.WaitGroup
 	sent, failed atomic.Uint64
 
 	mu       sync.Mutex
 	pending  int
 	origins  map[string]*origin
 	repeats  map[*delivery]*time.Timer
-	warnedAt time.Time
+	closed   bool // no notice is taken or repeated any more
 	problem  error
+	failedAt time.Time
+	warnedAt time.Time
 }
 
 // delivery is a notice on its way to a subject or to a URL.
 type delivery struct {
 	id    deliveryID
-	final bool
 	began time.Time
 	tries int
 }
 
-type deliveryID struct{ key, owner, subject, url string }
+type deliveryID struct {
+	key, owner, subject, url string
+	final                    bool
+}
 
 // New returns a sender, or says what is wrong with its settings.
 func New(config Config) (*Sender, error) {
@@ -83,7 +91,7 @@ func New(config Config) (*Sender, error) {
 	if err := webhook.CheckAuthorization(config.Authorization); err != nil {
 		return nil, fmt.Errorf("the Authorization header of notices %w", err)
 	}
-	s := &Sender{config: config, allowed: allowed, client: newClient(), origins: map[string]*origin{}, repeats: map[*delivery]*time.Timer{}}
+	s := &Sender{config: config, allowed: allowed, web: newTransport(), origins: map[string]*origin{}, repeats: map[*delivery]*time.Timer{}}
 	s.life, s.end = context.WithCancel(context.Background())
 	return s, nil
 }
@@ -106,14 +114,18 @@ func (s *Sender) Check(text string) error {
 func (s *Sender) Send(key string, notice rules.Notice) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	for _, id := range []deliveryID{{key, notice.Owner, notice.Subject, ""}, {key, notice.Owner, "", notice.URL}} {
+	limit := maxPending
+	if !notice.Final {
+		limit += reservedForTurns
+	}
+	for _, id := range []deliveryID{{key, notice.Owner, notice.Subject, "", notice.Final}, {key, notice.Owner, "", notice.URL, notice.Final}} {
 		switch {
-		case id.subject+id.url == "" || s.life.Err() != nil:
-		case s.pending >= maxPending:
-			s.fail(fmt.Errorf("%d notices are waiting to be sent, so one was dropped", maxPending))
+		case id.subject+id.url == "" || s.closed:
+		case s.pending >= limit:
+			s.fail(fmt.Errorf("%d notices are waiting to be sent, so one was dropped", s.pending))
 		default:
 			s.pending++
-			s.start(&delivery{id: id, final: notice.Final, began: time.Now()})
+			s.start(&delivery{id: id, began: time.Now()})
 		}
 	}
 }
@@ -139,14 +151,14 @@ func (d *delivery) body() []byte {
 }
 
 func (s *Sender) repeatOrFinish(d *delivery) {
-	if !d.final || d.tries == len(finalGaps) || time.Since(d.began)+finalGaps[d.tries] > repeatFinalFor || s.life.Err() != nil {
+	if !d.id.final || d.tries == len(finalGaps) || time.Since(d.began)+finalGaps[d.tries] > repeatFinalFor || s.closed {
 		s.pending--
 		return
 	}
 	s.repeats[d] = time.AfterFunc(finalGaps[d.tries], func() {
 		s.mu.Lock()
 		defer s.mu.Unlock()
-		if delete(s.repeats, d); s.life.Err() == nil {
+		if delete(s.repeats, d); !s.closed {
 			s.start(d)
 		}
 	})
@@ -163,32 +175,38 @@ func (s *Sender) count(err error) {
 
 func (s *Sender) fail(err error) {
 	s.failed.Add(1)
-	if s.problem = err; time.Since(s.warnedAt) >= warnEvery {
+	if s.problem, s.failedAt = err, time.Now(); time.Since(s.warnedAt) >= warnEvery {
 		s.warnedAt = time.Now()
 		// The caller may hold the loop's mutex, and a log can block.
-		s.posts.Go(func() { s.config.Log.Warn("a ticket's notice was not delivered; its owner must await", "error", err) })
+		s.logs.Go(func() { s.config.Log.Warn("a ticket's notice was not delivered; its owner must await", "error", err) })
 	}
 }
 
 // Stats returns the counts so far.
 func (s *Sender) Stats() Stats { return Stats{Sent: s.sent.Load(), Failed: s.failed.Load()} }
 
-// Problem returns why the last notice that failed did so, or nil if none has.
+// Problem returns why the last notice that failed did so, or nil if none has lately.
 func (s *Sender) Problem() error {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	return s.problem
+	if s.problem == nil || time.Since(s.failedAt) >= webhook.FailureShownFor {
+		return nil
+	}
+	return fmt.Errorf("%v ago: %w", time.Since(s.failedAt).Round(time.Second), s.problem)
 }
 
-// Close drops the notices that are yet to be sent.
+// Close gives the notices that are on their way a moment to arrive, and drops the repeats.
 func (s *Sender) Close() {
 	s.mu.Lock()
-	s.end()
+	s.closed = true
 	for _, timer := range s.repeats {
 		timer.Stop()
 	}
 	s.mu.Unlock()
+	defer s.end()
+	defer time.AfterFunc(closeWithin, s.end).Stop()
 	s.publishes.Wait()
 	s.posts.Wait()
-	s.client.CloseIdleConnections()
+	s.logs.Wait()
+	s.web.CloseIdleConnections()
 }

@@ -3,9 +3,12 @@ package notify
 import (
 	"bytes"
 	"container/list"
+	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"net/url"
 	"time"
@@ -20,19 +23,24 @@ const (
 	maxPerPath, maxPerOrigin = 16, 256
 
 	maxAnswerBytes = 4 << 10 // that are read, so that the connection can be used again
+	maxHeaderBytes = 64 << 10
+
+	// maxQueuedFor is how long a notice's first try may wait behind others.
+	maxQueuedFor = 15 * time.Minute
 )
 
-func newClient() *http.Client {
-	return &http.Client{
-		Timeout:       postWithin,
-		CheckRedirect: func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse },
-		// No proxy is used, so a notice and its Authorization go only where the operator has allowed.
-		Transport: &http.Transport{ForceAttemptHTTP2: true, MaxIdleConnsPerHost: maxPerPath, IdleConnTimeout: time.Minute},
+// newTransport uses no proxy, and a bare transport follows no redirect. So a notice and its Authorization go
+// only where the operator has allowed.
+func newTransport() *http.Transport {
+	return &http.Transport{
+		DialContext: (&net.Dialer{Timeout: postWithin}).DialContext, TLSHandshakeTimeout: postWithin, ForceAttemptHTTP2: true,
+		MaxIdleConnsPerHost: maxPerPath, IdleConnTimeout: time.Minute, MaxResponseHeaderBytes: maxHeaderBytes,
 	}
 }
 
 // origin is the posts to one scheme, host and port. Its paths take turns.
 type origin struct {
+	name   string
 	open   int
 	paths  map[string]*path
 	ready  list.List           // of *path, each with posts that wait and room for one more
@@ -56,8 +64,8 @@ func (s *Sender) queuePost(d *delivery) {
 	target, _ := url.Parse(d.id.url)
 	o := s.origins[webhook.Origin(target)]
 	if o == nil {
-		o = &origin{paths: map[string]*path{}, queued: map[deliveryID]bool{}}
-		s.origins[webhook.Origin(target)] = o
+		o = &origin{name: webhook.Origin(target), paths: map[string]*path{}, queued: map[deliveryID]bool{}}
+		s.origins[o.name] = o
 	}
 	if o.queued[d.id] {
 		s.pending--
@@ -69,7 +77,7 @@ func (s *Sender) queuePost(d *delivery) {
 		o.paths[p.name] = p
 	}
 	o.queued[d.id] = true
-	if d.final {
+	if d.id.final {
 		p.waiting.PushBack(d)
 		o.update(p)
 	} else { // a turn holds up the whole queue, so its notice goes first
@@ -95,8 +103,14 @@ func (s *Sender) startPosts(o *origin) {
 	for o.open < maxPerOrigin && o.ready.Len() > 0 && s.life.Err() == nil {
 		p := o.ready.Remove(o.ready.Front()).(*path)
 		d := p.waiting.Remove(p.waiting.Front()).(*delivery)
-		o.open, p.open, p.ready = o.open+1, p.open+1, nil
 		delete(o.queued, d.id)
+		if p.ready = nil; d.tooLate() {
+			s.pending--
+			s.fail(fmt.Errorf("POST to %s: a notice was dropped, as the receiver is too slow for those ahead of it", o.name))
+			o.update(p)
+			continue
+		}
+		o.open, p.open = o.open+1, p.open+1
 		o.update(p)
 		s.posts.Go(func() {
 			err := s.post(d)
@@ -114,19 +128,26 @@ func (s *Sender) startPosts(o *origin) {
 	}
 }
 
+func (d *delivery) tooLate() bool {
+	return time.Since(d.began) > maxQueuedFor || d.tries > 0 && time.Since(d.began) > repeatFinalFor
+}
+
 func (s *Sender) post(d *delivery) error {
-	request, err := http.NewRequestWithContext(s.life, http.MethodPost, d.id.url, bytes.NewReader(d.body()))
+	ctx, cancel := context.WithTimeout(s.life, postWithin)
+	defer cancel()
+	request, err := http.NewRequestWithContext(ctx, http.MethodPost, d.id.url, bytes.NewReader(d.body()))
 	if err != nil {
 		return errors.New("a webhook's URL cannot be used")
 	}
 	request.Header.Set("Content-Type", "application/json")
 	request.Header.Set("User-Agent", "natslock")
+	request.Header["Idempotency-Key"] = nil // it is not sent, but lets net/http try again if a kept connection turns out closed
 	if s.config.Authorization != "" {
 		request.Header.Set("Authorization", s.config.Authorization)
 	}
-	response, err := s.client.Do(request)
+	response, err := s.web.RoundTrip(request)
 	if err != nil {
-		return fmt.Errorf("POST to %s: %w", webhook.Origin(request.URL), errors.Unwrap(err)) // the outer error has the whole URL
+		return fmt.Errorf("POST to %s: %w", webhook.Origin(request.URL), withoutAnswer(err))
 	}
 	defer response.Body.Close()
 	_, _ = io.CopyN(io.Discard, response.Body, maxAnswerBytes)
@@ -134,4 +155,18 @@ func (s *Sender) post(d *delivery) error {
 		return fmt.Errorf("POST to %s: the answer was %d %s", webhook.Origin(request.URL), response.StatusCode, http.StatusText(response.StatusCode))
 	}
 	return nil
+}
+
+// withoutAnswer keeps only the errors that cannot quote the receiver, whose answer may repeat the URL or the Authorization.
+func withoutAnswer(err error) error {
+	if errors.Is(err, context.DeadlineExceeded) {
+		return fmt.Errorf("there was no answer within %v", postWithin)
+	}
+	if network, ok := errors.AsType[*net.OpError](err); ok {
+		return network
+	}
+	if certificate, ok := errors.AsType[*tls.CertificateVerificationError](err); ok {
+		return certificate
+	}
+	return errors.New("the receiver closed the connection, or does not speak the URL's scheme")
 }

@@ -16,7 +16,6 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natslock/natslock/kvlock/internal/record"
-	"github.com/natslock/natslock/kvlock/internal/store"
 )
 
 const (
@@ -30,8 +29,10 @@ const (
 	answerWithin   = 300 * time.Millisecond // of a roll call
 	minBeatGap     = 100 * time.Millisecond
 
-	listWithin  = 30 * time.Second
-	searchAgain = time.Second // after a failure
+	// A request that an election has lost gets no answer, so a search gives up early at first. Each failure
+	// doubles its time, for the sake of a large bucket.
+	minSearchTime, maxSearchTime = 2 * time.Second, time.Minute
+	searchAgain                  = 500 * time.Millisecond
 
 	maxPeers           = 10_000
 	maxPendingMessages = 1024
@@ -46,10 +47,17 @@ type message struct {
 	Leaving  bool   `json:"leaving,omitempty"`
 }
 
+// Store is the part of package store that a tracker uses.
+type Store interface {
+	TellPeers(message []byte)
+	FollowPeers(to chan *nats.Msg) (*nats.Subscription, error)
+	KeysWith(ctx context.Context, kind string) ([]string, error)
+}
+
 // Config is what a tracker works with.
 type Config struct {
 	ID    string
-	Store *store.Store
+	Store Store
 	Log   *slog.Logger
 
 	Healthy  func() bool           // a sidecar that cannot use the store is of no use to its tickets, and stays silent
@@ -60,29 +68,43 @@ type Config struct {
 // Tracker is safe for concurrent use.
 type Tracker struct {
 	config  Config
-	serves  atomic.Bool // once set, it stays
-	first   sync.Once
 	catchUp chan struct{}
+	serves  atomic.Bool // it stays set until Leave
+
+	beating  sync.Mutex // held while a heartbeat is sent, so that no write overtakes it
+	lastBeat time.Time  // of the last one that the others are likely to have heard
 
 	// Only Run uses the rest.
-	heard    map[string]time.Time // when each live peer last was
-	lastBeat time.Time
-	beatAt   time.Time
-	searchAt time.Time // zero if no search is due
-	ownNeed  bool      // the search is for this sidecar's own start or reconnect, so no other's replaces it
+	heard      map[string]time.Time // when each live peer last was
+	beatAt     time.Time
+	searchAt   time.Time // zero if no search is due
+	ownNeed    bool      // the search is for this sidecar's own start or reconnect, so no other's replaces it
+	searchTime time.Duration
 }
 
 // New returns a tracker that works once Run and CatchUp have been called.
 func New(config Config) *Tracker {
-	return &Tracker{config: config, catchUp: make(chan struct{}, 1), heard: map[string]time.Time{}}
+	return &Tracker{config: config, catchUp: make(chan struct{}, 1), heard: map[string]time.Time{}, searchTime: minSearchTime}
 }
 
-// Serve is called before each write of a key with tickets. The first call sends a heartbeat ahead of that write.
+// Serve is called before each write of a key with tickets. If the others may not be watching this sidecar,
+// because it is new to tickets or has been cut off, it sends a heartbeat ahead of that write.
 func (t *Tracker) Serve() {
-	t.first.Do(func() {
-		t.serves.Store(true)
-		t.send(message{Serves: true})
-	})
+	t.serves.Store(true)
+	t.beatUnlessWithin(lateAfter)
+}
+
+// beatUnlessWithin reports whether it sent a heartbeat.
+func (t *Tracker) beatUnlessWithin(gap time.Duration) bool {
+	t.beating.Lock()
+	defer t.beating.Unlock()
+	if time.Since(t.lastBeat) < gap {
+		return false
+	}
+	if t.send(message{Serves: true}); t.config.Healthy() {
+		t.lastBeat = time.Now()
+	}
+	return true
 }
 
 // CatchUp says that the bucket has been opened, or that messages may have been missed.
@@ -135,7 +157,8 @@ func (t *Tracker) Run(ctx context.Context) {
 		t.noteDeaths()
 		if !busy && !t.searchAt.IsZero() && !time.Now().Before(t.searchAt) {
 			busy, t.searchAt, t.ownNeed = true, time.Time{}, false
-			searching.Go(func() { found <- t.search(ctx) })
+			within := t.searchTime
+			searching.Go(func() { found <- t.search(ctx, within) })
 		}
 		timer.Reset(t.nextWake(busy))
 	}
@@ -157,9 +180,8 @@ func (t *Tracker) nextWake(searching bool) time.Duration {
 
 func (t *Tracker) beat() {
 	if now := time.Now(); t.serves.Load() && !now.Before(t.beatAt) {
-		if t.beatAt = now.Add(tick); t.config.Healthy() {
-			t.lastBeat, t.beatAt = now, now.Add(beatEvery)
-			t.send(message{Serves: true})
+		if t.beatAt = now.Add(tick); t.config.Healthy() && t.beatUnlessWithin(minBeatGap) {
+			t.beatAt = now.Add(beatEvery)
 		}
 	}
 }
@@ -170,7 +192,7 @@ func (t *Tracker) hear(data []byte) {
 		return
 	}
 	if m.RollCall {
-		t.beatAt = t.lastBeat.Add(minBeatGap)
+		t.beatAt = time.Now()
 	}
 	_, known := t.heard[m.From]
 	switch {
@@ -227,8 +249,8 @@ type search struct {
 	err      error
 }
 
-func (t *Tracker) search(ctx context.Context) (s search) {
-	ctx, cancel := context.WithTimeout(ctx, listWithin)
+func (t *Tracker) search(ctx context.Context, within time.Duration) (s search) {
+	ctx, cancel := context.WithTimeout(ctx, within)
 	defer cancel()
 	// The keys are listed again after the roll call, since those who hear it leave the later deaths to this search too.
 	if s.keys, s.err = t.config.Store.KeysWith(ctx, record.Marker.Kind); s.err != nil || len(s.keys) == 0 {
@@ -249,8 +271,10 @@ func (t *Tracker) finish(s search) {
 	if s.err != nil {
 		t.config.Log.Debug("the keys with tickets cannot be listed; trying again", "error", s.err)
 		t.searchAt, t.ownNeed = time.Now().Add(searchAgain), true
+		t.searchTime = min(2*t.searchTime, maxSearchTime)
 		return
 	}
+	t.searchTime = minSearchTime
 	t.forget(func(_ string, heard time.Time) bool { return heard.Before(s.rollCall) })
 	t.config.Adopt(s.keys)
 }
