@@ -31,7 +31,7 @@ type Stored struct {
 	TTL      string // the header, in seconds
 }
 
-// Record is a key's record, ready for a new bucket.
+// Record is a key's record, or an entry or page of its tickets, ready for a new bucket.
 type Record struct {
 	Key  string
 	Held bool // a lease or a minimum hold in it has not ended
@@ -39,6 +39,7 @@ type Record struct {
 	subject string
 	value   []byte
 	ttl     time.Duration // 0 for none
+	marker  string        // the subject of the key's marker, if it has tickets
 }
 
 // KeyOf returns the key whose record has that subject in the bucket.
@@ -50,9 +51,22 @@ func KeyOf(bucket, subject string) (key string, ok bool) {
 	return keyname.Unescape(name)
 }
 
-// Read returns the record in a message, and false if the message has expired or is no key's record.
+// keyOfPart returns the key of an entry or a page, whose name is <kind>.<key>.<id>.
+func keyOfPart(bucket, subject string) (key string, ok bool) {
+	name, ok := strings.CutPrefix(subject, "$KV."+bucket+".")
+	if tokens := strings.Split(name, "."); ok && len(tokens) == 3 {
+		return keyname.Unescape(tokens[1])
+	}
+	return "", false
+}
+
+// Read returns the record in a message, and false if the message has expired or is of no use to a new bucket.
 func Read(bucket string, m Stored, now time.Time) (Record, bool) {
-	key, ok := KeyOf(bucket, m.Subject)
+	key, isPart := keyOfPart(bucket, m.Subject)
+	ok := isPart
+	if !isPart {
+		key, ok = KeyOf(bucket, m.Subject)
+	}
 	if !ok || len(m.Value) == 0 {
 		return Record{}, false
 	}
@@ -62,6 +76,9 @@ func Read(bucket string, m Stored, now time.Time) (Record, bool) {
 			return Record{}, false
 		}
 	}
+	if isPart { // it holds no revision
+		return r, true
+	}
 	// A new grant's token follows from the revision, which is about to change, so the token is written out.
 	// A record that cannot be decoded is kept as it is, and goes on shutting its key.
 	if decoded, err := record.Decode(m.Value, m.Revision); err == nil {
@@ -69,8 +86,22 @@ func Read(bucket string, m Stored, now time.Time) (Record, bool) {
 		r.Held = slices.ContainsFunc(decoded.Holders, func(h record.Holder) bool {
 			return h.Ended == "" && h.EndsAt > clock.TimeOf(now) || h.HoldUntil > clock.TimeOf(now)
 		})
+		if decoded.Tickets.Any() { // the marker is made anew, as the old one may be among what was lost
+			r.marker = "$KV." + bucket + "." + record.Marker.Kind + "." + keyname.Escape(key)
+		}
 	}
 	return r, true
+}
+
+// withMarkers adds the markers, through which sidecars find the keys that have tickets.
+func withMarkers(records []Record) []Record {
+	all := slices.Clone(records)
+	for _, r := range records {
+		if r.marker != "" {
+			all = append(all, Record{Key: r.Key, subject: r.marker, ttl: r.ttl})
+		}
+	}
+	return all
 }
 
 // Rebuild creates the bucket on a server that nobody else uses, and writes the records to it. Its revisions start
@@ -91,7 +122,7 @@ func Rebuild(ctx context.Context, nc *nats.Conn, bucket string, above uint64, re
 	if err := stream.Purge(ctx, jetstream.WithPurgeSequence(last+1)); err != nil {
 		return 0, fmt.Errorf("cannot raise the new bucket's revision: %w", err)
 	}
-	for _, r := range records {
+	for _, r := range withMarkers(records) {
 		options := []jetstream.PublishOpt{jetstream.WithExpectLastSequence(last)}
 		if r.ttl > 0 {
 			options = append(options, jetstream.WithMsgTTL(r.ttl.Truncate(time.Second)+time.Second))
