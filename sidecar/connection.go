@@ -26,6 +26,7 @@ type connectionMonitor struct {
 	fail      func(error)
 	connected chan struct{} // closed at the first connection
 	denied    *deniedSubscriptions
+	notices   *deniedNotices
 
 	mu        sync.Mutex
 	wasUp     bool
@@ -36,7 +37,7 @@ type connectionMonitor struct {
 }
 
 func newConnectionMonitor(log *slog.Logger, fail func(error)) *connectionMonitor {
-	return &connectionMonitor{log: log, fail: fail, connected: make(chan struct{}), denied: newDeniedSubscriptions(log)}
+	return &connectionMonitor{log: log, fail: fail, connected: make(chan struct{}), denied: newDeniedSubscriptions(log), notices: &deniedNotices{log: log}}
 }
 
 func (m *connectionMonitor) options() []nats.Option {
@@ -88,7 +89,7 @@ func (m *connectionMonitor) onDisconnect(_ *nats.Conn, err error) {
 func (m *connectionMonitor) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
 	err = connect.Explain(err)
 	// Only doctor needs the servers' subject, and it reports the refusal itself.
-	if m.denied.record(err) || strings.Contains(err.Error(), diagnosis.ServersSubject) {
+	if m.notices.record(err) || m.denied.record(err) || strings.Contains(err.Error(), diagnosis.ServersSubject) {
 		return
 	}
 	m.mu.Lock()

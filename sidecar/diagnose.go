@@ -13,6 +13,13 @@ func (s *Sidecar) describe() diagnosis.Sidecar {
 	c, bucket := &s.config, s.bucket()
 	self := diagnosis.Sidecar{
 		Name: c.Name, Version: c.Version, Bucket: c.Bucket, Domain: bucket.Domain, BucketID: bucket.ID, Conflict: s.conflicts.Report(),
+		Tickets: true,
+	}
+	if denied := s.connection.notices.recent(); denied != nil {
+		self.DeniedNotice = denied.Error()
+	}
+	if failed := s.locker.NoticeProblem(); failed != nil {
+		self.FailedNotice = failed.Error()
 	}
 	if denied := cmp.Or(s.connection.denied.err(forRequests), s.connection.denied.err(forHints)); denied != nil {
 		self.Denied = denied.Error()

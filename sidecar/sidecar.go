@@ -101,9 +101,16 @@ func (s *Sidecar) startLocker() (err error) {
 		NotifyAllow: c.notifyPrefixes(), NotifyAuthorization: string(c.NotifyAuthorization),
 	})
 	if err == nil {
-		s.metrics.Follow(s.locker.Stats)
+		s.metrics.Follow(s.stats)
 	}
 	return wrongSetting(err)
+}
+
+// stats adds the denied notices, of which the server tells only the connection's owner.
+func (s *Sidecar) stats() kvlock.Stats {
+	stats := s.locker.Stats()
+	stats.NoticesFailed += s.connection.notices.count.Load()
+	return stats
 }
 
 // startFrontEnds opens the socket last, so that whoever finds it finds the rest.

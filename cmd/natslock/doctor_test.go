@@ -1,10 +1,12 @@
 package main_test
 
 import (
+	"net/http"
 	"regexp"
 	"testing"
 
 	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go/jetstream"
 
 	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock"
@@ -75,4 +77,32 @@ func TestDoctorListsTheKeysThatCannotBeRead(t *testing.T) {
 	kit.Must(nc.Request("$KV.locks.garbled", []byte("not a record"), patience))
 	kit.Must(nc.Request("$KV.locks.later", []byte(`{"v":99}`), patience))
 	w.awaitDoctor("FAILED +records +2 keys .*: garbled, later$", 69)
+}
+
+func TestDoctorListsTheKeysWithTicketsAndShowsAFailedWebhook(t *testing.T) {
+	t.Parallel()
+	w, receiver := newWorld(t), kit.NewReceiver(t, func(w http.ResponseWriter, _ *http.Request) { w.WriteHeader(http.StatusForbidden) })
+	w.serve("main", "NATSLOCK_NOTIFY_ALLOW="+receiver.URL)
+	c := kit.Dial(t, w.socket("main"))
+	c.Ask(kit.Ticket("collected", "wf")).Is("success")
+	c.Ask(kit.Lock("plain", "l")).Is("success")
+	c.Ask(kit.Lock("waited-for", "l")).Is("success")
+	c.Ask(kit.Ticket("waited-for", "wf", kit.NotifyURL(receiver.URL+"/hush"))).Is("pending")
+	w.awaitDoctor("ok +tickets .*2 keys in format 2: collected, waited-for\nok +notices", 0)
+
+	c.Ask(kit.Unlock("waited-for", "l")).Is("success")
+	for _, args := range [][]string{nil, {"--server", w.url()}} {
+		kit.Lacks(t, w.awaitDoctor("WARNING +notices +main .*"+receiver.URL+": the answer was 403", 0, args...), "hush")
+	}
+}
+
+func TestDoctorSaysThatTheBucketRefusesBatches(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	w.serve("main")
+	js := kit.Must(jetstream.New(natstest.Connect(t, w.url())))
+	config := kit.Must(js.Stream(t.Context(), "KV_locks")).CachedInfo().Config
+	config.AllowAtomicPublish = false
+	kit.Must(js.UpdateStream(t.Context(), config))
+	w.awaitDoctor("WARNING +tickets +the bucket refuses atomic batches", 0)
 }

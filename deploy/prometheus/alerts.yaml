@@ -50,3 +50,9 @@ groups:
         for: 15m
         labels: { severity: warning }
         annotations: { summary: "Requests wait on {{ $labels.instance }}, and nothing is granted" }
+
+      - alert: NatslockNoticesFail
+        expr: increase(natslock_notices_failed_total[10m]) > 0
+        for: 15m
+        labels: { severity: warning }
+        annotations: { summary: "Notices from {{ $labels.instance }} keep failing, so tickets may miss their turns" }

@@ -22,3 +22,15 @@ tests:
         exp_alerts:
           - exp_labels: { job: natslock, instance: cut, severity: warning }
             exp_annotations: { summary: "Requests wait on cut, and nothing is granted" }
+
+  - name: notices that keep failing raise an alert, and a receiver's restart does not
+    interval: 1m
+    input_series:
+      - { series: 'natslock_notices_failed_total{job="natslock",instance="denied"}', values: "0+2x40" }
+      - { series: 'natslock_notices_failed_total{job="natslock",instance="blip"}', values: "0+0x10 6+0x30" }
+    alert_rule_test:
+      - eval_time: 19m
+        alertname: NatslockNoticesFail
+        exp_alerts:
+          - exp_labels: { job: natslock, instance: denied, severity: warning }
+            exp_annotations: { summary: "Notices from denied keep failing, so tickets may miss their turns" }

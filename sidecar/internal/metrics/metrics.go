@@ -45,7 +45,7 @@ func New(version string) *Metrics {
 	m.lost = m.counters("lost_events_total", "Lost events sent to holders, by reason.", "reason")
 
 	auto := promauto.With(m.registry)
-	m.waited = auto.NewHistogramVec(histogram("wait_seconds", "Time from a lock request to its answer, by result."), []string{"result"})
+	m.waited = auto.NewHistogramVec(histogram("wait_seconds", "Time from a lock request to its answer, or from a ticket to its grant, by result."), []string{"result"})
 	m.held = auto.NewHistogram(histogram("hold_seconds", "Time from a grant to its end."))
 	m.dropped = auto.NewCounter(prometheus.CounterOpts(named("dropped_total",
 		"Connections dropped for not reading, and NATS replies that could not be sent.")))
@@ -76,6 +76,9 @@ func (m *Metrics) startAtZero() {
 			m.requests.WithLabelValues(string(op), string(result))
 		}
 	}
+	for _, op := range []protocol.Op{protocol.OpLock, protocol.OpAwait} {
+		m.requests.WithLabelValues(string(op), string(protocol.ResultPending))
+	}
 	touch(m.errors, protocol.CodeInvalidRequest, protocol.CodeTooLarge, protocol.CodeOverloaded, protocol.CodeUnavailable, protocol.CodeInternal)
 	touch(m.ended, protocol.EndedReleased, protocol.EndedExpired, protocol.EndedDisconnected, protocol.EndedForced)
 	touch(m.lost, protocol.ReasonExpired, protocol.ReasonUnreachable, protocol.ReasonForced, protocol.ReasonReleased, protocol.ReasonRebound)
@@ -96,6 +99,10 @@ func (m *Metrics) Sent(op protocol.Op, reply *protocol.Reply) {
 		m.lost.WithLabelValues(string(reply.Reason)).Inc()
 	case reply.Error != nil:
 		m.errors.WithLabelValues(string(reply.Error.Code)).Inc()
+	case reply.Queued != 0: // a ticket is asked about many times, but its wait counts once
+		if reply.Result == protocol.ResultSuccess && !reply.Repeated {
+			m.waited.WithLabelValues(string(reply.Result)).Observe(reply.Queued.Duration().Seconds())
+		}
 	case op == protocol.OpLock && reply.Result != "":
 		m.waited.WithLabelValues(string(reply.Result)).Observe(reply.Waited.Duration().Seconds())
 	}
@@ -129,6 +136,14 @@ func (m *Metrics) Follow(stats func() kvlock.Stats) {
 	m.total("store_reads_total", "Reads from the store.", func() uint64 { return stats().Reads })
 	m.total("store_conflicts_total", "Writes refused because another came first.", func() uint64 { return stats().Conflicts })
 	m.total("store_errors_total", "Reads and writes that failed or got no answer.", func() uint64 { return stats().StoreErrors })
+
+	m.total("tickets_made_total", "Tickets that this sidecar made.", func() uint64 { return stats().TicketsMade })
+	m.total("tickets_granted_total", "Tickets that became grants here.", func() uint64 { return stats().TicketsGranted })
+	m.total("tickets_timed_out_total", "Tickets that this sidecar found to have run out.", func() uint64 { return stats().TicketsTimedOut })
+	m.total("tickets_cancelled_total", "Tickets that this sidecar removed for a cancel or an unlock.", func() uint64 { return stats().TicketsCancelled })
+	m.total("missed_turns_total", "Turns that a ticket left unused for its claim time.", func() uint64 { return stats().MissedTurns })
+	m.total("notices_sent_total", "Notices that were published, or that a webhook accepted.", func() uint64 { return stats().NoticesSent })
+	m.total("notices_failed_total", "Notices that failed, were dropped or were denied.", func() uint64 { return stats().NoticesFailed })
 }
 
 func (m *Metrics) total(name, help string, read func() uint64) {

@@ -43,8 +43,10 @@ func Examine(ctx context.Context, t Target, known ...Finding) Report {
 	}
 	lock, sharing := t.tryLock(ctx, store.Domain)
 	known = append(known, lock)
+	var records listing
 	if lock.Verdict == OK {
-		known = append(known, checkRecords(ctx, t.Sidecar))
+		records = listRecords(ctx, t.Sidecar)
+		known = append(known, judgeRecords(records))
 	}
 	var sidecars []diagnosis.Sidecar
 	if t.Report != nil {
@@ -54,11 +56,15 @@ func Examine(ctx context.Context, t Target, known ...Finding) Report {
 	case t.Conn != nil && (!t.Guessed || sharing.Verdict == OK):
 		if sharing.Verdict == Failed { // the socket's sidecar has other subjects than those to be checked
 			sidecars = slices.DeleteFunc(sidecars, func(s diagnosis.Sidecar) bool { return s.Conflict+s.Denied == "" })
+			records = listing{}
 		}
-		sidecars = append(sidecars, diagnosis.FindSidecars(ctx, t.Conn, t.Bucket, store.Domain)...)
-		known = slices.Concat(known, []Finding{sharing, judgeSubjects(sidecars)}, judgeStore(ctx, store, t.Monitors))
+		discovered := diagnosis.FindSidecars(ctx, t.Conn, t.Bucket, store.Domain)
+		sidecars = append(sidecars, discovered...)
+		known = append(known, sharing, judgeSubjects(sidecars), judgeNotices(sidecars), judgeTickets(store, sidecars, len(discovered) > 0, records))
+		known = append(known, judgeStore(ctx, store, t.Monitors)...)
 	case t.Report != nil:
-		known = slices.Concat(known, []Finding{judgeSubjects(sidecars)}, t.judgeReport(ctx))
+		known = append(known, judgeSubjects(sidecars), judgeNotices(sidecars), judgeTickets(t.Report.Store, sidecars, t.Report.Standalone, records))
+		known = append(known, t.judgeReport(ctx)...)
 	case t.Conn != nil:
 		known = append(known, NATS.Is(Unchecked, "the server at %s is not known to be the sidecar's", t.Conn.ConnectedAddr()).So(pointAtNATS))
 	}

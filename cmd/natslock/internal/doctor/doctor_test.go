@@ -140,3 +140,23 @@ func TestSubjectsAreJudgedByTheSidecarsBucketIDs(t *testing.T) {
 		expect(t, Report{judgeSubjects(c.sidecars)}, Subjects, c.verdict, c.words)
 	}
 }
+
+func TestTicketsAreJudgedByTheSidecarsAndTheKeys(t *testing.T) {
+	current, old := diagnosis.Sidecar{Name: "east", Tickets: true}, diagnosis.Sidecar{Name: "north", Version: "0.1.0"}
+	none, some := listing{complete: true}, listing{complete: true, format2: []string{"a"}}
+	for _, c := range []struct {
+		sidecars []diagnosis.Sidecar
+		allAsked bool
+		records  listing
+		verdict  Verdict
+		words    string
+	}{
+		{[]diagnosis.Sidecar{current}, true, none, OK, "no key is in format 2"},
+		{[]diagnosis.Sidecar{current}, false, some, Unchecked, "1 key in format 2: a"},
+		{[]diagnosis.Sidecar{current}, true, listing{}, Unchecked, "a list"},
+		{[]diagnosis.Sidecar{old, current, old}, true, none, Warning, "tickets: north (0.1.0); no key is known"},
+		{[]diagnosis.Sidecar{current, old}, true, some, Failed, "north (0.1.0); 1 key in format 2: a"},
+	} {
+		expect(t, Report{judgeTickets(diagnosis.Store{}, c.sidecars, c.allAsked, c.records)}, Tickets, c.verdict, c.words)
+	}
+}

@@ -33,12 +33,14 @@ const (
 	Sharing   Check = "sharing"
 	Subjects  Check = "subjects"
 	Records   Check = "records"
+	Tickets   Check = "tickets"
+	Notices   Check = "notices"
 	Replicas  Check = "replicas"
 	Fsync     Check = "fsync"
 	Clocks    Check = "clocks"
 )
 
-var order = []Check{Socket, Lock, NATS, Version, JetStream, Bucket, Sharing, Subjects, Records, Replicas, Fsync, Clocks}
+var order = []Check{Socket, Lock, NATS, Version, JetStream, Bucket, Sharing, Subjects, Records, Tickets, Notices, Replicas, Fsync, Clocks}
 
 // Finding is the outcome of one check.
 type Finding struct {

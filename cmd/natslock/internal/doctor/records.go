@@ -3,6 +3,7 @@ package doctor
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/display"
@@ -15,28 +16,45 @@ const (
 	listWithin   = 30 * time.Second
 )
 
-// checkRecords lists the whole bucket, for the keys that the sidecar cannot read.
-func checkRecords(ctx context.Context, sidecar *client.Client) Finding {
+// listing is what a list of the whole bucket shows. The keys are ready to print.
+type listing struct {
+	unreadable []string
+	format2    []string
+	complete   bool
+	err        error
+}
+
+func listRecords(ctx context.Context, sidecar *client.Client) (l listing) {
 	ctx, cancel := context.WithTimeout(ctx, listWithin)
 	defer cancel()
-	var unreadable []string
-	var err error
 	request := protocol.Request{Op: protocol.OpList, Limit: listPageSize}
-	for more := true; more; {
-		var page client.Message
-		page, err = sidecar.Call(ctx, request, nil)
-		err = cmp.Or(err, page.Err())
+	for !l.complete && l.err == nil {
+		page, err := sidecar.Call(ctx, request, nil)
 		for _, key := range page.Unreadable {
-			unreadable = append(unreadable, display.Word(key))
+			l.unreadable = append(l.unreadable, display.Word(key))
 		}
-		request.After, more = page.Next, err == nil && page.Next != ""
+		for _, status := range page.Locks {
+			if needsFormat2(status) {
+				l.format2 = append(l.format2, display.Word(status.Key))
+			}
+		}
+		l.err = cmp.Or(err, page.Err())
+		request.After, l.complete = page.Next, l.err == nil && page.Next == ""
 	}
+	return l
+}
+
+func needsFormat2(status protocol.Status) bool {
+	return status.TicketCount > 0 || slices.ContainsFunc(status.Holders, func(h protocol.Holder) bool { return h.Ticket })
+}
+
+func judgeRecords(l listing) Finding {
 	switch {
-	case len(unreadable) > 0:
-		return Records.Is(Failed, "%s cannot be read: %s", display.Count(len(unreadable), "key"), firstFew(unreadable)).
+	case len(l.unreadable) > 0:
+		return Records.Is(Failed, "%s cannot be read: %s", display.Count(len(l.unreadable), "key"), firstFew(l.unreadable)).
 			So("They cannot be locked or unlocked. `natslock status KEY` says whether to upgrade the sidecar or to delete the record.")
-	case err != nil:
-		return Records.Is(Unchecked, "could not list the locks: %v", err).So("See that `natslock list` works for this user.")
+	case l.err != nil:
+		return Records.Is(Unchecked, "could not list the locks: %v", l.err).So("See that `natslock list` works for this user.")
 	default:
 		return Records.Is(OK, "the sidecar reports no key that it cannot read")
 	}

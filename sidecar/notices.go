@@ -1,0 +1,52 @@
+package sidecar
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"github.com/nats-io/nats.go"
+
+	"github.com/natslock/natslock/internal/webhook"
+	"github.com/natslock/natslock/protocol"
+)
+
+// deniedNotices keeps the server's denials of notices apart from its other errors. They say nothing about the
+// store, so they must not make the sidecar unready or be given as the cause of another failure.
+type deniedNotices struct {
+	log   *slog.Logger
+	count atomic.Uint64
+
+	mu           sync.Mutex
+	last         error
+	at, warnedAt time.Time
+}
+
+// record reports whether err is the denial of a notice, and if so remembers it.
+func (d *deniedNotices) record(err error) bool {
+	if !errors.Is(err, nats.ErrPermissionViolation) || !strings.Contains(err.Error(), `Publish to "`+protocol.ReadyPrefix) {
+		return false
+	}
+	d.count.Add(1)
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.last, d.at = err, time.Now(); time.Since(d.warnedAt) >= repeatWarningAfter {
+		d.warnedAt = d.at
+		d.log.Warn("a ticket's notice was denied; let the sidecar's NATS user publish on "+protocol.ReadyPrefix+">", "error", err)
+	}
+	return true
+}
+
+// recent returns the last denial, or nil if that is long ago.
+func (d *deniedNotices) recent() error {
+	d.mu.Lock()
+	defer d.mu.Unlock()
+	if d.last == nil || time.Since(d.at) >= webhook.FailureShownFor {
+		return nil
+	}
+	return fmt.Errorf("%v ago: %w", time.Since(d.at).Round(time.Second), d.last)
+}
