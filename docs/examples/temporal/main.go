@@ -1,0 +1,60 @@
+// This is a Temporal worker whose workflows take natslock locks. docs/workflows.md explains it.
+// It reads TEMPORAL_ADDRESS, NATSLOCK_SOCKET and NATS_URL; without them it looks on this host.
+package main
+
+import (
+	"cmp"
+	"context"
+	"fmt"
+	"log/slog"
+	"os"
+
+	"github.com/nats-io/nats.go"
+	"go.temporal.io/sdk/client"
+	"go.temporal.io/sdk/log"
+	"go.temporal.io/sdk/worker"
+
+	"github.com/natslock/natslock/docs/examples/temporal/ticketlock"
+	natslock "github.com/natslock/natslock/sidecar/client"
+	"github.com/natslock/natslock/sidecar/connect"
+)
+
+const taskQueue = "imports"
+
+func main() {
+	slog.SetDefault(slog.New(slog.NewJSONHandler(os.Stdout, nil)))
+	if err := run(); err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run() error {
+	locks, err := natslock.Dial(context.Background(), connect.FindSocket())
+	if err != nil {
+		return err
+	}
+	defer locks.Close()
+	nc, err := nats.Connect(cmp.Or(os.Getenv("NATS_URL"), nats.DefaultURL), nats.MaxReconnects(-1))
+	if err != nil {
+		return fmt.Errorf("connect to NATS: %w", err)
+	}
+	defer nc.Close()
+	temporal, err := client.Dial(client.Options{HostPort: os.Getenv("TEMPORAL_ADDRESS"), Logger: log.NewStructuredLogger(slog.Default())})
+	if err != nil {
+		return fmt.Errorf("connect to Temporal: %w", err)
+	}
+	defer temporal.Close()
+
+	w := worker.New(temporal, taskQueue, worker.Options{MaxHeartbeatThrottleInterval: heartbeatEvery})
+	w.RegisterWorkflow(Import)
+	w.RegisterWorkflow(ImportInBatches)
+	w.RegisterActivity(Load)
+
+	w.RegisterActivity(&ticketlock.Activities{Locks: locks})
+	bridge := ticketlock.Bridge{Temporal: temporal, Namespace: client.DefaultNamespace, Locks: locks}
+	if _, err := bridge.Subscribe(nc); err != nil {
+		return err
+	}
+	return w.Run(worker.InterruptCh())
+}
