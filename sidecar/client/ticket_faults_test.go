@@ -82,7 +82,7 @@ func TestALongAwaitIsRepeatedAndCountsFromItsLastRequest(t *testing.T) {
 
 func TestATicketIsRepeatedUnchanged(t *testing.T) {
 	r, c, sidecar := script(t, "*", func(n int) *protocol.Reply { return []*protocol.Reply{&storeIsAway, nil, &stillWaits}[min(n, 2)] })
-	r.queue(c, "k", ticketOf("wf"))
+	r.queue(c, ticketOf("wf"))
 	for _, req := range sidecar.asked() {
 		if !req.Ticket || req.Wait.Duration() != time.Hour {
 			r.Errorf("the client sent %+v", req)
@@ -137,9 +137,9 @@ func TestAnAwaitRidesOutARestart(t *testing.T) {
 			onBoth(t, func(r *rig) {
 				c := r.client()
 				lock := r.lock(c, "k", client.Options{TTL: time.Hour})
-				r.queue(c, "k", ticketOf("wf"))
+				r.queue(c, ticketOf("wf"))
 				outcome := awaitLater(r.ctx, c, "k", "wf", time.Hour)
-				r.queue(c, "k", ticketOf("behind"))
+				r.queue(c, ticketOf("behind"))
 				restart(r)
 				natstest.WaitFor(r, "the unlock", func() bool { return lock.Unlock(r.ctx) == nil })
 				_, err := outcome()
@@ -153,7 +153,7 @@ func TestAnAwaitWhoseReplyIsLostGetsTheSameGrant(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		c, link := r.breakableClient()
 		release := r.occupy("k")
-		r.queue(c, "k", ticketOf("wf"))
+		r.queue(c, ticketOf("wf"))
 		release()
 		var grant client.Grant
 		var first uint64

@@ -10,10 +10,10 @@ import (
 	"github.com/natslock/natslock/sidecar/client"
 )
 
-// queue takes a ticket that has to wait, and returns its position.
-func (r *rig) queue(c *client.Client, key string, opts client.TicketOptions) int {
+// queue takes a ticket for "k" that has to wait, and returns its position.
+func (r *rig) queue(c *client.Client, opts client.TicketOptions) int {
 	r.Helper()
-	_, err := c.TakeTicket(r.ctx, key, opts)
+	_, err := c.TakeTicket(r.ctx, "k", opts)
 	return r.position(err)
 }
 
@@ -50,7 +50,7 @@ func TestATicketIsCollectedByAnotherClient(t *testing.T) {
 			owner    string
 			position int
 		}{{"a", 1}, {"b", 2}, {"a", 1}} {
-			if got := r.queue(first, "k", ticketOf(step.owner)); got != step.position {
+			if got := r.queue(first, ticketOf(step.owner)); got != step.position {
 				r.Fatalf("%s is at position %d, want %d", step.owner, got, step.position)
 			}
 		}
@@ -83,7 +83,7 @@ func TestHowATicketEnds(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		c := r.client()
 		r.occupy("k")
-		r.queue(c, "k", client.TicketOptions{Owner: "brief", Wait: time.Second})
+		r.queue(c, client.TicketOptions{Owner: "brief", Wait: time.Second})
 		_, err := c.Await(r.ctx, "k", "brief", time.Hour)
 		r.is(err, client.ErrTimeout, client.ErrHeld)
 		for _, opts := range []client.Options{{NoWait: true}, {Wait: time.Millisecond}, {MaxAttempts: 2, AttemptDelay: 1}} {
@@ -97,7 +97,7 @@ func TestHowATicketEnds(t *testing.T) {
 			"cancelled": func(ref client.Ref) (client.Message, error) { return c.Cancel(r.ctx, ref) },
 			"all":       func(ref client.Ref) (client.Message, error) { return c.CancelAll(r.ctx, ref.Key) },
 		} {
-			r.queue(c, "k", ticketOf(owner))
+			r.queue(c, ticketOf(owner))
 			if reply, err := end(client.Ref{Key: "k", Owner: owner}); err != nil || !reply.Cancelled {
 				r.Fatalf("%s: %s (%v)", owner, reply.Raw, err)
 			}
