@@ -16,6 +16,7 @@ type asking struct {
 	ticket  *record.Ticket
 	changes uint64 // Changes.Count when the ticket was seen
 	made    bool   // by this request, in this fold
+	waiting bool   // it is an open await that is here only for its turn, and needs no verdict unless it collects
 }
 
 // foldTicketRequests serves the requests that are about tickets, in order. One that needs a part to be read
@@ -236,7 +237,7 @@ func (p *plan) collectTurns() {
 		if i := slices.IndexFunc(p.asking, func(a asking) bool { return a.ticket.Number == t.Number }); i >= 0 {
 			ready = append(ready, p.asking[i])
 		} else if open := p.awaits.byTicket[t.Number]; len(open) > 0 {
-			ready = append(ready, asking{request: open[0], ticket: new(*t)})
+			ready = append(ready, asking{request: open[0], ticket: new(*t), waiting: true})
 			p.asking = append(p.asking, ready[len(ready)-1])
 		}
 	}
@@ -256,6 +257,9 @@ func (p *plan) answerAsking(a asking) {
 	}
 	if i, inFront := record.FindTicket(p.draft.Tickets.Front, a.ticket.Number); inFront && p.draft.Tickets.Front[i].Turn != 0 && !p.hasRoomToCollect() {
 		p.write = true // the next fold collects
+		return
+	}
+	if a.waiting {
 		return
 	}
 	p.verdicts = append(p.verdicts, verdict{kind: pending, request: r, asking: a, reply: protocol.Reply{

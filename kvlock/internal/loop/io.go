@@ -28,23 +28,24 @@ func (l *Loop) startIO(k *key, io *driver.IO) {
 			l.config.BeforeTickets()
 		}
 		sent := Now()
-		result := l.perform(store.Write{Key: k.Key, Value: io.Value, Expect: io.Expect, TTL: io.TTL, Contested: contested}, io)
+		ctx, cancel := context.WithTimeout(l.life, driver.IOTimeout)
+		defer cancel()
+		result := Perform(ctx, l.config.Store, store.Write{Key: k.Key, Contested: contested}, io)
 		l.update(func() { l.finishIO(k, sent, result) })
 	})
 }
 
-// perform makes a write, or reads the key if the write has no value.
-func (l *Loop) perform(w store.Write, io *driver.IO) (result driver.Result) {
-	ctx, cancel := context.WithTimeout(l.life, driver.IOTimeout)
-	defer cancel()
+// Perform makes a driver's read or write. w names the key, and says whether it is contested.
+func Perform(ctx context.Context, bucket *store.Store, w store.Write, io *driver.IO) (result driver.Result) {
 	var err error
-	if w.Value == nil {
-		result, err = l.read(ctx, w.Key, io.PartNames)
+	if io.Value == nil {
+		result, err = read(ctx, bucket, w.Key, io.PartNames)
 	} else {
+		w.Value, w.Expect, w.TTL = io.Value, io.Expect, io.TTL
 		for _, p := range io.Parts {
 			w.Parts = append(w.Parts, store.PartWrite{PartName: store.PartName(p.Name), Value: p.Value, TTL: p.TTL, Checked: p.Checked, Expect: p.Expect})
 		}
-		result.Revision, err = l.config.Store.Write(ctx, w)
+		result.Revision, err = bucket.Write(ctx, w)
 	}
 	switch {
 	case err == nil:
@@ -60,7 +61,7 @@ func (l *Loop) perform(w store.Write, io *driver.IO) (result driver.Result) {
 }
 
 // read fetches a key's record and some of its parts, at the same time.
-func (l *Loop) read(ctx context.Context, key string, parts []record.PartName) (result driver.Result, err error) {
+func read(ctx context.Context, bucket *store.Store, key string, parts []record.PartName) (result driver.Result, err error) {
 	var reading sync.WaitGroup
 	var partsErr error
 	if len(parts) > 0 {
@@ -70,13 +71,13 @@ func (l *Loop) read(ctx context.Context, key string, parts []record.PartName) (r
 				names[i] = store.PartName(name)
 			}
 			var values []store.Value
-			values, partsErr = l.config.Store.ReadParts(ctx, key, names)
+			values, partsErr = bucket.ReadParts(ctx, key, names)
 			for _, value := range values {
 				result.Parts = append(result.Parts, driver.Stored(value))
 			}
 		})
 	}
-	result.Value, result.Revision, err = l.config.Store.Read(ctx, key)
+	result.Value, result.Revision, err = bucket.Read(ctx, key)
 	reading.Wait()
 	return result, cmp.Or(err, partsErr)
 }

@@ -4,6 +4,8 @@ import (
 	"encoding/json"
 	"strings"
 	"testing"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
 )
 
 func TestTextBytesIsNeverBelowWhatIsStored(t *testing.T) {
@@ -13,5 +15,26 @@ func TestTextBytesIsNeverBelowWhatIsStored(t *testing.T) {
 		if stored := len(quoted) - len(`""`); err != nil || textBytes(text) < stored {
 			t.Errorf("%+q takes %d bytes, but is counted as %d (%v)", text, stored, textBytes(text), err)
 		}
+	}
+}
+
+func TestTheLargestTicketAndHolderStayWithinTheirBounds(t *testing.T) {
+	const late, month = clock.Time(9e15), Millis(2_592_000_000)
+	who := Requester{Owner: "o", Note: "n", Shared: true, Slots: 256, PID: 1 << 30}
+	ticket := Ticket{
+		Requester: who, Number: maxToken, Since: late, Until: late, Sidecar: "s", TTL: month, MaxDuration: month, MinHold: month,
+		Claim: month, Notify: true, Turn: late, Restarts: 10, Absent: true,
+	}
+	holder := Holder{
+		Requester: who, Lease: LeaseOf("l"), Sidecar: strings.Repeat("s", 64), Token: maxToken, TTL: month, OldTTL: month,
+		GrantedAt: late, EndsAt: late, HardEnd: late, HoldUntil: late, Ticket: Collected{Number: maxToken, Queued: month},
+		Previous: Previous{Owner: "p", Ended: Disconnected}, Binding: "ABCDEFGHIJKL.zzzzzzzz", CreatedBy: "ABCDEFGHIJKL.zzzzzzzz",
+	}
+	empty := len(Empty().Encode())
+	if stored := len((&Part{Page: []Ticket{ticket}}).Encode()); stored > ticket.MaxBytes() {
+		t.Errorf("a ticket takes %d bytes, but is counted as %d", stored, ticket.MaxBytes())
+	}
+	if stored := len((&Record{Version: 1, Holders: []Holder{holder}}).Encode()) - empty; stored > holder.MaxBytes() {
+		t.Errorf("a holder takes %d bytes, but is counted as %d", stored, holder.MaxBytes())
 	}
 }

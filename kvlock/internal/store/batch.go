@@ -23,6 +23,8 @@ const (
 	// flight, and a batch is sent only when at least minBatch more are waiting.
 	maxSingles = 12
 	minBatch   = 8
+	// maxBatchMessages is the server's default limit.
+	maxBatchMessages = 1000
 	// One conflict fails a whole batch. So after a refused batch, this many writes go singly.
 	unbatchedAfterRefusal = 512
 )
@@ -66,7 +68,7 @@ func (b *batcher) write(ctx context.Context, w Write) (uint64, error) {
 			b.sendBatch(ctx, next.batch)
 		case next.alone:
 			defer b.update(func() { b.singles-- })
-			return b.store.publish(ctx, b.store.checkedMessage(w))
+			return b.store.writeAlone(ctx, w)
 		default:
 			return next.revision, next.err
 		}
@@ -96,8 +98,9 @@ func (b *batcher) update(f func()) {
 	defer b.mu.Unlock()
 	f()
 	if !b.batching && b.unbatched == 0 && len(b.waiting) >= minBatch {
-		b.waiting[0].next <- instruction{batch: b.waiting}
-		b.batching, b.waiting = true, nil
+		n := fitInBatch(b.waiting)
+		b.waiting[0].next <- instruction{batch: b.waiting[:n:n]}
+		b.batching, b.waiting = true, b.waiting[n:]
 	}
 	for len(b.waiting) > 0 && (b.unbatched > 0 || !b.batching && b.singles < maxSingles) {
 		b.waiting[0].next <- instruction{alone: true}
@@ -105,10 +108,21 @@ func (b *batcher) update(f func()) {
 	}
 }
 
+// fitInBatch returns how many of the first writes go in one batch. It is at least one.
+func fitInBatch(writes []*queuedWrite) int {
+	messages := 0
+	for i, q := range writes {
+		if messages += q.messageCount(); messages > maxBatchMessages && i > 0 {
+			return i
+		}
+	}
+	return len(writes)
+}
+
 func (b *batcher) sendBatch(ctx context.Context, batch []*queuedWrite) {
-	messages := make([]*nats.Msg, len(batch))
-	for i, q := range batch {
-		messages[i] = b.store.checkedMessage(q.Write)
+	var messages []*nats.Msg
+	for _, q := range batch {
+		messages = b.store.appendMessages(messages, q.Write)
 	}
 	last, err := b.store.publishBatch(ctx, messages)
 	refused := errors.Is(err, ErrRefused) || hasCode(err, codeBatchesOff, codeBatchIncomplete, codeBatchTooLarge, codeTooManyBatches)
@@ -117,9 +131,10 @@ func (b *batcher) sendBatch(ctx context.Context, batch []*queuedWrite) {
 			b.waiting, b.unbatched = append(batch, b.waiting...), len(batch)+unbatchedAfterRefusal
 		}
 	})
-	for i, q := range batch {
-		if err == nil {
-			q.next <- instruction{revision: last - uint64(len(batch)-1-i)}
+	revision := last - uint64(len(messages))
+	for _, q := range batch {
+		if revision += uint64(q.messageCount()); err == nil {
+			q.next <- instruction{revision: revision}
 		} else if !refused {
 			q.next <- instruction{err: err}
 		}

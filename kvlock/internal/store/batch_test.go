@@ -40,8 +40,8 @@ func openBehindLink(t *testing.T) (*Store, *natstest.Link) {
 	return openStore(t, natstest.Connect(t, link.URL())), link
 }
 
-// pileUp starts a write on each key, and returns once most of them have formed a batch that the cut link holds back.
-func pileUp(ctx context.Context, t *testing.T, s *Store, link *natstest.Link) (results func() ([]uint64, []error)) {
+// pileUp starts a write on each key, with none, some or all of the parts. It returns once most of them have formed a batch that the cut link holds back.
+func pileUp(ctx context.Context, t *testing.T, s *Store, link *natstest.Link, parts ...PartName) (results func() ([]uint64, []error)) {
 	t.Helper()
 	link.Cut()
 	revisions, errs := make([]uint64, writers), make([]error, writers)
@@ -51,7 +51,11 @@ func pileUp(ctx context.Context, t *testing.T, s *Store, link *natstest.Link) (r
 			awaitWaiting(t, s, writers-maxSingles-minBatch-1)
 		}
 		writing.Go(func() {
-			revisions[i], errs[i] = s.Write(ctx, Write{Key: fmt.Sprint(i), Value: fmt.Append(nil, i), TTL: time.Minute})
+			w := Write{Key: fmt.Sprint(i), Value: fmt.Append(nil, i), TTL: time.Minute}
+			for _, name := range parts[:i%(len(parts)+1)] {
+				w.Parts = append(w.Parts, PartWrite{PartName: name, Value: w.Value, TTL: time.Minute, Checked: true})
+			}
+			revisions[i], errs[i] = s.Write(ctx, w)
 		})
 	}
 	awaitWaiting(t, s, writers-maxSingles-minBatch)
@@ -93,6 +97,26 @@ func TestEachWriteOfABatchGetsItsOwnRevisionAndAnUnsyncedHint(t *testing.T) {
 	}
 	if unsynced != writers-maxSingles {
 		t.Errorf("%d hints are of a batch, want %d", unsynced, writers-maxSingles)
+	}
+}
+
+func TestWritesWithPartsShareABatch(t *testing.T) {
+	s, link := openBehindLink(t)
+	parts := []PartName{{Kind: "page", ID: "1"}, {Kind: "marker"}}
+	results := pileUp(t.Context(), t, s, link, parts...)
+	link.Heal()
+	revisions, errs := results()
+	for i := range writers {
+		checkStored(t, s, i, revisions[i], errs[i])
+		values, err := s.ReadParts(t.Context(), fmt.Sprint(i), parts[:i%3])
+		for n, v := range values {
+			if err != nil || string(v.Value) != fmt.Sprint(i) || v.Revision != revisions[i]-uint64(len(values)-n) {
+				t.Errorf("key %d at revision %d: part %d is %q at %d (%v)", i, revisions[i], n, v.Value, v.Revision, err)
+			}
+		}
+	}
+	if marked, err := s.KeysWith(t.Context(), "marker"); len(marked) != writers/3 {
+		t.Errorf("the keys with a marker are %v (%v)", marked, err)
 	}
 }
 

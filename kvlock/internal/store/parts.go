@@ -64,23 +64,32 @@ func (s *Store) ReadParts(ctx context.Context, key string, names []PartName) ([]
 	return values, cmp.Or(errs...)
 }
 
-// writeWithParts stores the parts and then the key's value, all or none. Their revisions follow each other.
-func (s *Store) writeWithParts(ctx context.Context, w Write) (revision uint64, err error) {
+func (w *Write) messageCount() int { return len(w.Parts) + 1 }
+
+// appendMessages puts the key's own value last, so the parts' revisions lead up to the write's.
+func (s *Store) appendMessages(messages []*nats.Msg, w Write) []*nats.Msg {
+	for _, part := range w.Parts {
+		msg := s.message(part.of(w.Key), part.Value, part.TTL)
+		if part.Checked {
+			msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(part.Expect, 10))
+		}
+		messages = append(messages, msg)
+	}
+	return append(messages, s.checkedMessage(w))
+}
+
+// writeAlone sends a write that shares no batch with another key's. With parts, it is a batch by itself.
+func (s *Store) writeAlone(ctx context.Context, w Write) (revision uint64, err error) {
+	if len(w.Parts) == 0 {
+		return s.publish(ctx, s.checkedMessage(w))
+	}
 	select {
 	case s.openBatches <- struct{}{}:
 		defer func() { <-s.openBatches }()
 	case <-ctx.Done():
 		return 0, notSent{ctx.Err()}
 	}
-	batch := make([]*nats.Msg, 0, len(w.Parts)+1)
-	for _, part := range w.Parts {
-		msg := s.message(part.of(w.Key), part.Value, part.TTL)
-		if part.Checked {
-			msg.Header.Set(jetstream.ExpectedLastSubjSeqHeader, strconv.FormatUint(part.Expect, 10))
-		}
-		batch = append(batch, msg)
-	}
-	revision, err = s.publishBatch(ctx, append(batch, s.checkedMessage(w)))
+	revision, err = s.publishBatch(ctx, s.appendMessages(nil, w))
 	if hasCode(err, codeBatchIncomplete, codeTooManyBatches) { // the server had no room for the batch, or lost some of it
 		return 0, errors.Join(ErrRefused, err)
 	}

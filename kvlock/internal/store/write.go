@@ -43,12 +43,9 @@ func (s *Store) Write(ctx context.Context, w Write) (revision uint64, err error)
 	if err := s.checkRoom(current, w); err != nil {
 		return 0, err
 	}
-	switch {
-	case len(w.Parts) > 0:
-		revision, err = s.writeWithParts(ctx, w)
-	case w.Contested || !current.batches:
-		revision, err = s.publish(ctx, s.checkedMessage(w))
-	default:
+	if w.Contested || !current.batches {
+		revision, err = s.writeAlone(ctx, w)
+	} else {
 		revision, err = s.batcher.write(ctx, w)
 	}
 	if !errors.Is(err, ErrRefused) && !errors.Is(err, ErrNotSent) {

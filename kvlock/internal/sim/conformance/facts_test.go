@@ -5,6 +5,8 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
 	"github.com/natslock/natslock/kvlock/internal/sim"
 	"github.com/natslock/natslock/kvlock/natstest"
 )
@@ -68,6 +70,33 @@ var facts = map[string]func(suite){
 			s.Errorf("revision %d came after %d, so the expiry wrote something", second, first)
 		}
 	},
+	"ARecordAndItsPartsAreStoredTogetherOrNotAtAll": func(s suite) {
+		entry, page := record.EntryOf("o"), record.PageOf(1)
+		parts := []rules.PartWrite{
+			{Name: entry, Value: []byte("entry"), TTL: time.Hour, Checked: true},
+			{Name: page, Value: []byte("page"), TTL: time.Hour},
+		}
+		first := s.write("k", 0, "one", time.Hour, parts...)
+		s.refuse("k", first, parts...) // the entry exists by now
+		parts[0].Expect, parts[0].Value, parts[1].Value = first-2, []byte("new entry"), []byte("new page")
+		s.refuse("k", first-1, parts...)
+		s.expect("k", first, "one")
+		s.expectPart("k", entry, first-2, "entry")
+		s.expectPart("k", page, first-1, "page")
+
+		parts[0].Value, parts[0].TTL = []byte{}, time.Second
+		second := s.write("k", first, "two", time.Hour, parts...)
+		s.expectPart("k", page, second-1, "new page")
+		s.waitFor("the entry to go", func() bool { return s.part("k", entry).Revision == 0 })
+		s.expect("k", second, "two")
+	},
+	"ABatchTakesAllThePartsOfTheLargestWrite": func(s suite) {
+		parts := make([]rules.PartWrite, 900)
+		for i := range parts {
+			parts[i] = rules.PartWrite{Name: record.PageOf(uint64(i)), Value: []byte("page"), TTL: time.Hour, Checked: true}
+		}
+		s.expectPart("k", parts[0].Name, s.write("k", 0, "one", time.Hour, parts...)-900, "page")
+	},
 	"OnlyTheLastWriteAndItsTTLCount": func(s suite) {
 		kept := s.write("longer", s.write("longer", 0, "old", 2*time.Second), "new", time.Hour)
 		s.write("shorter", s.write("shorter", 0, "old", time.Hour), "new", 2*time.Second)
@@ -99,11 +128,11 @@ type suite struct {
 }
 
 // write tries again after a refusal, since a cluster may refuse while the last write is still in flight.
-func (s suite) write(key string, expect uint64, value string, ttl time.Duration) uint64 {
+func (s suite) write(key string, expect uint64, value string, ttl time.Duration, parts ...rules.PartWrite) uint64 {
 	s.Helper()
 	var result driver.Result
 	s.waitFor("a write to be taken", func() bool {
-		result = s.do(key, driver.IO{Value: []byte(value), Expect: expect, TTL: ttl})
+		result = s.do(key, driver.IO{Value: []byte(value), Expect: expect, TTL: ttl, Parts: parts})
 		return result.Outcome != driver.Refused
 	})
 	if result.Outcome != driver.OK {
@@ -112,9 +141,9 @@ func (s suite) write(key string, expect uint64, value string, ttl time.Duration)
 	return result.Revision
 }
 
-func (s suite) refuse(key string, expect uint64) {
+func (s suite) refuse(key string, expect uint64, parts ...rules.PartWrite) {
 	s.Helper()
-	if result := s.do(key, driver.IO{Value: []byte("refused"), Expect: expect, TTL: time.Hour}); result.Outcome != driver.Refused {
+	if result := s.do(key, driver.IO{Value: []byte("refused"), Expect: expect, TTL: time.Hour, Parts: parts}); result.Outcome != driver.Refused {
 		s.Fatalf("a write of %q over %d was not refused: %+v", key, expect, result)
 	}
 }
@@ -123,6 +152,22 @@ func (s suite) expect(key string, revision uint64, value string) {
 	s.Helper()
 	if got := s.do(key, driver.IO{}); got.Outcome != driver.OK || got.Revision != revision || string(got.Value) != value {
 		s.Fatalf("%q reads as %+v, want %q at revision %d", key, got, value, revision)
+	}
+}
+
+func (s suite) part(key string, name record.PartName) driver.Stored {
+	s.Helper()
+	got := s.do(key, driver.IO{PartNames: []record.PartName{name}})
+	if got.Outcome != driver.OK {
+		s.Fatalf("a read of %v: %+v", name, got)
+	}
+	return got.Parts[0]
+}
+
+func (s suite) expectPart(key string, name record.PartName, revision uint64, value string) {
+	s.Helper()
+	if got := s.part(key, name); got.Revision != revision || string(got.Value) != value {
+		s.Fatalf("%v reads as %+v, want %q at revision %d", name, got, value, revision)
 	}
 }
 

@@ -11,6 +11,7 @@ import (
 
 	"github.com/natslock/natslock/kvlock/internal/driver"
 	"github.com/natslock/natslock/kvlock/internal/keyname"
+	"github.com/natslock/natslock/kvlock/internal/loop"
 	"github.com/natslock/natslock/kvlock/internal/sim"
 	"github.com/natslock/natslock/kvlock/internal/store"
 	"github.com/natslock/natslock/kvlock/natstest"
@@ -99,23 +100,10 @@ func (s *server) must(err error) {
 	}
 }
 
-func (s *server) do(key string, io driver.IO) (result driver.Result) {
+func (s *server) do(key string, io driver.IO) driver.Result {
 	ctx, cancel := context.WithTimeout(s.t.Context(), s.timeout)
 	defer cancel()
-	if io.Value == nil {
-		result.Value, result.Revision, result.Err = s.store.Read(ctx, key)
-	} else {
-		result.Revision, result.Err = s.store.Write(ctx, store.Write{Key: key, Value: io.Value, Expect: io.Expect, TTL: io.TTL})
-	}
-	switch {
-	case errors.Is(result.Err, store.ErrRefused):
-		result.Outcome = driver.Refused
-	case errors.Is(result.Err, store.ErrNotSent):
-		result.Outcome = driver.NotSent
-	case result.Err != nil:
-		result.Outcome = driver.Unknown
-	}
-	return result
+	return loop.Perform(ctx, s.store, store.Write{Key: key}, &io)
 }
 
 func (s *server) remove(key string) {

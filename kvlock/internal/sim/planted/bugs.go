@@ -74,8 +74,6 @@ var ticketBugs = []bug{
 		"record.InsertTicket(slices.Clone(tickets), *t)", "record.InsertTicket(slices.Clone(tickets[:min(len(tickets), 2)]), *t)"},
 	{"a cancel of all leaves the tickets", "rules/ticket.go",
 		"ts.CancelledBelow = ts.Next", "return true"},
-	{"a repeated lock trusts a read that may be stale", "driver/fold_tickets.go",
-		"if r.Ticket || found.Ticket == nil {", "if found.Ticket == nil {"},
 	{"a lock after a cancel is taken for the cancelled ticket", "driver/fold_tickets.go",
 		`found.Outcome != "" && found.Number == r.ticket.number`, `found.Outcome == record.Cancelled`},
 	{"all grants of an owner's tickets have one lease", "driver/fold_tickets.go",
@@ -94,13 +92,17 @@ var ticketBugs = []bug{
 		"return p.record.Tickets.Writer == p.node.ID || p.orphaned()", "return p.record.Tickets.Writer == p.node.ID"},
 }
 
-// outerBug is outside the code that the simulation runs, so a test with real servers must catch it.
+// outerBug is outside the code that the simulation runs, or too rare for its seeds. The named test must catch it.
 type outerBug struct {
 	bug
 	pkg, test string
 }
 
 var outerBugs = []outerBug{
+	{bug{"a repeated lock trusts a stale read of its ticket", "kvlock/internal/driver/fold_tickets.go",
+		"if r.Ticket || found.Ticket == nil {", "if found.Ticket == nil {"}, simPackage, "TestScenarios"},
+	{bug{"an outage uses up a ticket's claim time", "kvlock/internal/driver/fold_tickets.go",
+		"p.draft.RestartTurns(p.node.Clock.At(p.node.lastOutage))", ""}, simPackage, "TestScenarios"},
 	{bug{"a client that gives up unlocks the lease of a retry", "sidecar/client/giveup.go",
 		`if opts.Lease == "" {`, "if true {"}, "sidecar/client", "TestGivingUpLeavesTheGrantOfARetry"},
 	{bug{"two buckets answer one subject", "sidecar/internal/conflict/announcement.go",
