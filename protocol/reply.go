@@ -123,7 +123,7 @@ func (r Reply) MarshalJSON() ([]byte, error) {
 		Waited      *Millis `json:"waited_ms,omitempty"`
 		WaiterCount *int    `json:"waiter_count,omitempty"`
 	}{fields: fields(r)}
-	if r.Waited > 0 || r.Attempts > 0 || r.Remaining > 0 {
+	if r.Waited > 0 || r.Attempts > 0 || r.Remaining > 0 || r.Result == ResultPending {
 		wire.Waited = &r.Waited
 	}
 	if r.WaiterCount > 0 || r.Waiters != nil {

@@ -14,8 +14,15 @@ var varying = regexp.MustCompile(`\b\d+\b|"20\d\d-[^"]+"|"web-1"|…`)
 
 func TestProtocolManualShowsRealReplies(t *testing.T) {
 	t.Parallel()
+	for _, page := range []string{"protocol.md", "tickets.md"} {
+		t.Run(page, func(t *testing.T) { checkExamples(t, "../docs/"+page) })
+	}
+}
+
+func checkExamples(t *testing.T, page string) {
+	t.Parallel()
 	c := kit.Dial(t, start(t).Socket)
-	examples := regexp.MustCompile(`(?m)^> (.*)\n< (.*)$`).FindAllStringSubmatch(string(kit.Must(os.ReadFile("../docs/protocol.md"))), -1)
+	examples := regexp.MustCompile(`(?m)^> (.*)\n< (.*)$`).FindAllStringSubmatch(string(kit.Must(os.ReadFile(page))), -1)
 	if len(examples) == 0 {
 		t.Fatal("the manual has no examples")
 	}

@@ -6,7 +6,7 @@ import "unicode/utf8"
 const (
 	holderOverhead = 576
 	waiterOverhead = 112
-	ticketOverhead = 320
+	ticketOverhead = 336
 )
 
 // MaxBytes returns the most that the holder can take in a stored record, however it is renewed or ended.
