@@ -3,6 +3,7 @@ package scale
 import (
 	"context"
 	"fmt"
+	"slices"
 	"time"
 
 	"github.com/natslock/natslock/protocol"
@@ -14,9 +15,6 @@ const (
 
 	// sleepTime is longer than idleTime, so that it also covers the sidecar's slow timers.
 	sleepTime = 30 * time.Second
-
-	// maxSends bounds how often one ticket is asked for, while the store is too slow to answer.
-	maxSends = 10
 
 	// The targets.
 	burstCost         = 3 // of a ticket, in locks on new keys
@@ -91,13 +89,10 @@ func (p Plan) MeasureSleepers(ctx context.Context) ([]Figure, error) {
 		if err := b.lockNewKeys(ctx, keys); err != nil {
 			return err
 		}
-		tickets := numbered(keys, func(i int) protocol.Request {
-			request := ticketOf(refOf(i).Key, workflow(i))
-			request.NotifySubject = protocol.ReadyPrefix + "bench"
-			return request
-		})
-		if err := b.takeOnManyKeys(ctx, tickets); err != nil {
-			return err
+		for some := range slices.Chunk(ticketOnEachKey(keys, "sleeper"), concurrency) {
+			if err := b.wire.expect(ctx, protocol.ResultPending, some...); err != nil {
+				return err
+			}
 		}
 		rate, err := b.writeRate(ctx, sleepTime)
 		if err != nil {
@@ -105,33 +100,31 @@ func (p Plan) MeasureSleepers(ctx context.Context) ([]Figure, error) {
 		}
 		b.note(rate, "a second", idleWriteRate, "writes while %d keys have sleeping tickets", keys)
 		megabytes, err := b.megabytes()
-		if err == nil {
-			b.note(megabytes, "MB", sleepingMegabytes, "memory with those keys")
-		}
-		return err
-	})
-}
-
-// takeOnManyKeys repeats a lock that was answered unavailable, as the protocol asks, and notes how often it had to.
-func (b *bench) takeOnManyKeys(ctx context.Context, tickets []protocol.Request) error {
-	start, count, repeats := time.Now(), len(tickets), 0
-	for range maxSends - 1 {
-		replies, err := b.wire.exchange(ctx, tickets...)
 		if err != nil {
 			return err
 		}
-		var again []protocol.Request
-		for i, reply := range replies {
-			if reply.Result != protocol.ResultPending {
-				again = append(again, tickets[i])
-			}
-		}
-		tickets, repeats = again, repeats+len(again)
-	}
-	if err := b.wire.expect(ctx, protocol.ResultPending, tickets...); err != nil {
+		b.note(megabytes, "MB", sleepingMegabytes, "memory with those keys")
+		return b.flood(ctx, ticketOnEachKey(keys, "latecomer"))
+	})
+}
+
+func ticketOnEachKey(keys int, owner string) []protocol.Request {
+	return numbered(keys, func(i int) protocol.Request {
+		request := ticketOf(refOf(i).Key, owner)
+		request.NotifySubject = protocol.ReadyPrefix + "bench"
+		return request
+	})
+}
+
+// flood sends tickets for many keys at once. Unlike those of one key, they cannot share a write.
+func (b *bench) flood(ctx context.Context, tickets []protocol.Request) error {
+	start := time.Now()
+	replies, err := b.wire.exchange(ctx, tickets...)
+	if err != nil {
 		return err
 	}
-	b.note(float64(count)/time.Since(start).Seconds(), "a second", 0, "%d tickets taken at once, each on its own key", count)
-	b.note(float64(repeats), "times", 0, "one of those failed and was repeated")
+	taken := len(slices.DeleteFunc(replies, func(r protocol.Reply) bool { return r.Result != protocol.ResultPending }))
+	b.note(float64(taken)/time.Since(start).Seconds(), "a second", 0, "one more ticket on each of those keys, all at once")
+	b.note(float64(len(tickets)-taken), "requests", 0, "of those, answered with an error")
 	return nil
 }
