@@ -36,7 +36,6 @@ const (
 
 	maxPeers           = 10_000
 	maxPendingMessages = 1024
-	tick               = 100 * time.Millisecond
 )
 
 // message is what sidecars tell each other.
@@ -137,6 +136,7 @@ func (t *Tracker) Run(ctx context.Context) {
 	defer func() { _ = subscription.Unsubscribe() }() // it fails only if there is nothing to end
 	timer, busy := time.NewTimer(time.Hour), false
 	defer timer.Stop()
+	endSearch := func() {}
 	for {
 		select {
 		case <-t.catchUp:
@@ -144,6 +144,7 @@ func (t *Tracker) Run(ctx context.Context) {
 			subscription, _ = t.config.Store.FollowPeers(messages)
 			t.send(message{RollCall: true})
 			t.searchAt, t.ownNeed = time.Now(), true
+			endSearch() // its request may have been lost in the outage
 		case msg := <-messages:
 			t.hear(msg.Data)
 		case s := <-found:
@@ -157,8 +158,12 @@ func (t *Tracker) Run(ctx context.Context) {
 		t.noteDeaths()
 		if !busy && !t.searchAt.IsZero() && !time.Now().Before(t.searchAt) {
 			busy, t.searchAt, t.ownNeed = true, time.Time{}, false
-			within := t.searchTime
-			searching.Go(func() { found <- t.search(ctx, within) })
+			limited, cancel := context.WithTimeout(ctx, t.searchTime)
+			endSearch = cancel
+			searching.Go(func() {
+				defer cancel()
+				found <- t.search(limited)
+			})
 		}
 		timer.Reset(t.nextWake(busy))
 	}
@@ -175,12 +180,12 @@ func (t *Tracker) nextWake(searching bool) time.Duration {
 	for _, heard := range t.heard {
 		wait = min(wait, deadAfter-time.Since(heard))
 	}
-	return max(wait, tick)
+	return wait
 }
 
 func (t *Tracker) beat() {
 	if now := time.Now(); t.serves.Load() && !now.Before(t.beatAt) {
-		if t.beatAt = now.Add(tick); t.config.Healthy() && t.beatUnlessWithin(minBeatGap) {
+		if t.beatAt = now.Add(minBeatGap); t.config.Healthy() && t.beatUnlessWithin(minBeatGap) {
 			t.beatAt = now.Add(beatEvery)
 		}
 	}
@@ -249,9 +254,7 @@ type search struct {
 	err      error
 }
 
-func (t *Tracker) search(ctx context.Context, within time.Duration) (s search) {
-	ctx, cancel := context.WithTimeout(ctx, within)
-	defer cancel()
+func (t *Tracker) search(ctx context.Context) (s search) {
 	// The keys are listed again after the roll call, since those who hear it leave the later deaths to this search too.
 	if s.keys, s.err = t.config.Store.KeysWith(ctx, record.Marker.Kind); s.err != nil || len(s.keys) == 0 {
 		return s
