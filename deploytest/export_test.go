@@ -58,5 +58,5 @@ func TestServiceExportedToAnotherAccount(t *testing.T) {
 			t.Errorf("%s: %v, want no responders", hidden, err)
 		}
 	}
-	kit.Lacks(t, b.log(), "permission")
+	useTickets(t, app, subjects, b)
 }

@@ -63,6 +63,9 @@ func TestWhatEachUserMayAndMayNotDo(t *testing.T) {
 		"publish natslock.v1.locks.renew":            "app operator",
 		"publish natslock.v1.locks.unlock":           "app operator",
 		"publish natslock.v1.locks.cancel":           "app operator",
+		"publish natslock.v1.locks.await":            "app operator",
+		"publish natslock.ready.a.b":                 "sidecar",
+		"subscribe natslock.ready.>":                 "app operator",
 		"publish _R_.reply":                          "sidecar",
 		"publish $SYS.REQ.ACCOUNT.PING.STATZ":        "sidecar operator",
 		"publish natslock.v1.locks.status":           "app viewer operator",
@@ -144,7 +147,7 @@ func testUsersJobs(t *testing.T, file string) {
 	kit.Request(t, logIn(store, "app"), "natslock.v1.locks.unlock", `{"op":"force_unlock","key":"a","all":true}`).Is("invalid_request")
 	kit.Contains(t, output(t, command(settings{"NATSLOCK_EMBEDDED_LISTEN": "off"}.list(), binary, "doctor", "--socket", b.socket)), "the settings of locks are safe")
 	b.stop()
-	kit.Lacks(t, b.log(), "permission")
+	kit.Lacks(t, strings.Replace(b.log(), `level=WARN msg="forced unlock"`, "", 1), "permission", "level=WARN", "level=ERROR")
 }
 
 func TestLongWaitIsStillAnswered(t *testing.T) {
@@ -180,6 +183,6 @@ func TestPermissionsInADomainAsTheManualGivesThem(t *testing.T) {
 		b.settings = b.settings.with(settings{"NATSLOCK_REPLICAS": "1", "NATSLOCK_DOMAIN": "hub"})
 		b.start()
 		kit.WantHeld(t, b.socket, kit.Request(t, logIn(store, "app"), "natslock.v1.hub.locks.lock", kit.Lock("a", "l")).Is("success"))
-		kit.Lacks(t, b.log(), "permission")
+		useTickets(t, logIn(store, "app"), "natslock.v1.hub.locks.", b)
 	}
 }
