@@ -2,13 +2,17 @@ package main
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"io"
 	"time"
 
+	"github.com/natslock/natslock/cmd/internal/child"
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/check"
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/fault"
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/rig"
+	"github.com/natslock/natslock/cmd/natslock-torture/internal/workload"
 )
 
 // torture runs the faults against a new rig. If ctx ends early, it returns the history so far.
@@ -26,9 +30,33 @@ func torture(ctx context.Context, o options, logDir string, progress io.Writer) 
 		grants, faults := recorder.Progress()
 		fmt.Fprintf(progress, "%7v %8d grants %4d faults   now: %s\n", recorder.Clock.Now().Round(time.Second), grants, faults, next)
 	})
+	var drainFrom history.Time
+	if ctx.Err() == nil {
+		drainFrom = recorder.Clock.Now()
+		drain(ctx, &system.Engine, progress)
+	}
 	end := recorder.Clock.Now()
 	system.Close()
 	h := recorder.Finish(end, system.Counters.Totals())
-	h.Formed, h.OtherBuild = formed, system.OtherBuild
+	h.Formed, h.DrainFrom, h.OtherBuild = formed, drainFrom, system.OtherBuild
 	return h, nil
+}
+
+// drainLimit is longer than the check's limit by enough for every workflow that still waits to ask again.
+const drainLimit = check.StallLimit + 2*workload.LongestSleep
+
+// drain waits for as long as workflows go on finishing. The history shows those that do not.
+func drain(ctx context.Context, engine *workload.Engine, progress io.Writer) {
+	open := engine.Drain()
+	fmt.Fprintf(progress, "the faults are over; waiting for %d workflows\n", open)
+	oneFinished := func(context.Context) error {
+		before := open
+		if open = engine.Drain(); open == before {
+			return errors.New("no workflow has finished")
+		}
+		return nil
+	}
+	for stalled := false; open > 0 && !stalled; {
+		stalled = child.Await(ctx, drainLimit, oneFinished) != nil
+	}
 }

@@ -73,7 +73,7 @@ func checkPrevious(k *key, _ *conditions, f *Finding) {
 	byOwner := map[string]*grant{}
 	for _, g := range k.grants {
 		if previous := g.first.Answer.Previous; previous != nil && previous.Ended == protocol.EndedReleased {
-			if before := byOwner[previous.Owner]; before != nil && before.lease.askedOnce() {
+			if before := byOwner[previous.Owner]; before != nil && before.lease.askedOnce() && !before.lease.ownerReused {
 				f.Cases++
 				unlocked := func(op *history.Op) bool { return op.Op == protocol.OpUnlock && op.Call < g.seen() }
 				if !slices.ContainsFunc(before.releases, unlocked) {

@@ -59,6 +59,11 @@ var keyRules = []struct {
 	{"cancel ends the wait", checkCancel},
 	{"free key is granted", checkFreeKeys},
 	{"bound lock is kept", checkBound},
+	{"ticket is kept", checkTicketsKept},
+	{"ticket is not doubled", checkTicketsSingle},
+	{"cancelled ticket is gone", checkTicketsCancelled},
+	{"ticket order", checkTicketOrder},
+	{"ticket gets its turn", checkTicketsServed},
 }
 
 // Run applies every rule to h.

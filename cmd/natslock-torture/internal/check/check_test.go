@@ -109,11 +109,13 @@ const porcupine = "linearizable (porcupine)"
 
 var unavailable, invalid = fails(protocol.CodeUnavailable), fails(protocol.CodeInvalidRequest)
 
-// Each history breaks exactly the rules beside it. Those with none are as close to a bad one as is allowed.
-var histories = map[string]struct {
+// example is a history that breaks exactly these rules. One with none is as close to a bad one as is allowed.
+type example struct {
 	history *history.History
 	breaks  []string
-}{
+}
+
+var histories = map[string]example{
 	"two holders":          {run(lock("a", 0, 10, token(1)), lock("b", 990, 1009, token(2))), []string{"exclusion", porcupine}},
 	"a grant after expiry": {run(lock("a", 0, 10, token(1)), lock("b", 990, 1010, token(2))), nil},
 	"a grant during a renewed lease": {

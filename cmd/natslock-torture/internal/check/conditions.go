@@ -22,16 +22,17 @@ const (
 // conditions says which faults were active at each moment, and how slow the store was. Some promises hold only without faults,
 // and their times grow with the round trips to the store.
 type conditions struct {
-	length history.Time
-	faults map[string][]history.Fault // by target, in order
-	lag    []time.Duration            // for each tick, the duration of the slowest open request that does not queue; Never during a fault
+	length    history.Time
+	drainFrom history.Time
+	faults    map[string][]history.Fault // by target, in order
+	lag       []time.Duration            // for each tick, the duration of the slowest open request that does not queue; Never during a fault
 
 	otherBuild history.Build
 }
 
 func conditionsOf(h *history.History) *conditions {
 	c := &conditions{length: h.Length, faults: map[string][]history.Fault{}, lag: make([]time.Duration, h.Length/tick+1)}
-	c.otherBuild = h.OtherBuild
+	c.otherBuild, c.drainFrom = h.OtherBuild, h.DrainFrom
 	for _, op := range h.Ops {
 		if op.Patience == 0 && op.Return < history.Never {
 			c.raiseLag(op.Call, op.Return, op.Return-op.Call)

@@ -91,7 +91,7 @@ func checkTokens(k *key, _ *conditions, f *Finding) {
 			f.addViolation(g.first, nil, "token %d is out of range", g.token)
 		case i > 0 && k.grants[i-1].token == g.token:
 			f.addViolation(g.first, []*lease{k.grants[i-1].lease, g.lease}, "token %d was granted twice", g.token)
-		case g.madeBy < g.asked():
+		case g.madeBy < g.madeAfter():
 			later := k.grants[i:]
 			higher := later[slices.IndexFunc(later, func(other *grant) bool { return other.seen() == g.madeBy })]
 			f.addViolation(g.first, []*lease{higher.lease, g.lease}, "token %d came after token %d", g.token, higher.token)

@@ -14,12 +14,17 @@ type key struct {
 	ops    []*history.Op // in the order of their calls
 	leases []*lease      // in the order of their first calls
 	grants []*grant      // in the order of their tokens
+
+	tickets []*ticket // the leases that are passes
 }
 
 // lease is the requests that named one lease or its owner. The workload gives each lease an owner of its own.
+// The requests of a workflow's pass count as a lease too, so the rules about grants cover those of tickets.
 type lease struct {
 	ops    []*history.Op // ops[0] is a lock request, whose terms every later one repeats
 	grants []*grant      // in the order of their tokens; several if it was asked for again after a grant had ended
+
+	ownerReused bool // an earlier pass had the same owner
 }
 
 // grant is what clients learnt of one token.
@@ -45,22 +50,28 @@ func keysOf(h *history.History, c *conditions) []*key {
 		k.findLeases()
 		k.findGrants(c)
 		k.findForces()
+		k.findTickets()
 		keys = append(keys, k)
 	}
 	return keys
 }
 
 func (k *key) findLeases() {
-	byLease, byOwner := map[string]*lease{}, map[string]*lease{}
+	byLease, byOwner, byPass := map[string]*lease{}, map[string]*lease{}, map[string]*lease{}
 	early := map[string][]*history.Op{} // by lease: an unlock or cancel can be sent before its lock, and arrive after it
 	for _, op := range k.ops {
 		l := byLease[op.Lease]
-		if op.Lease == "" {
+		if op.Pass != "" {
+			l = byPass[op.Pass]
+		} else if op.Lease == "" {
 			l = byOwner[op.Owner]
 		}
 		switch {
 		case l != nil:
 			l.ops = append(l.ops, op)
+		case op.Ticket:
+			l = &lease{ops: []*history.Op{op}, ownerReused: byOwner[op.Owner] != nil}
+			byPass[op.Pass], byOwner[op.Owner], k.leases = l, l, append(k.leases, l)
 		case op.Op == protocol.OpLock:
 			over := func(earlier *history.Op) bool { return !earlier.Unknown() && earlier.Return < op.Call }
 			l = &lease{ops: append([]*history.Op{op}, slices.DeleteFunc(early[op.Lease], over)...)}
@@ -165,9 +176,17 @@ func (l *lease) grantBefore(t history.Time) *grant {
 
 func (g *grant) terms() *history.Op { return g.lease.terms() }
 
-// asked and seen are the earliest and the latest time at which the grant can have been made.
+// asked is when the lease first asked for the key, and seen is when its client first knew of the grant.
 func (g *grant) asked() history.Time { return g.terms().Call }
 func (g *grant) seen() history.Time  { return g.first.Return }
+
+// madeAfter returns the earliest time at which the grant can have been made. A sleeping ticket is never granted.
+func (g *grant) madeAfter() history.Time {
+	if i := slices.IndexFunc(g.lease.ops, mayCollect); g.terms().Ticket && i >= 0 {
+		return g.lease.ops[i].Call
+	}
+	return g.asked()
+}
 
 // until returns the time before which the grant cannot have ended.
 func (g *grant) until() history.Time {
@@ -194,4 +213,4 @@ func (g *grant) removals() []*history.Op {
 }
 
 // conflict reports whether the grants of two lock requests must not overlap.
-func conflict(a, b *history.Op) bool { return !a.Shared || !b.Shared || a.Lease == b.Lease }
+func conflict(a, b *history.Op) bool { return !a.Shared || !b.Shared || a.Owner == b.Owner }

@@ -60,6 +60,9 @@ func (l *lease) leftQueueAfter() history.Time {
 }
 
 func checkHandOff(k *key, c *conditions, f *Finding) {
+	if len(k.tickets) > 0 { // the key may be kept for a ticket that never collects it
+		return
+	}
 	for i := 1; i < len(k.grants); i++ {
 		before, next := k.grants[i-1], k.grants[i]
 		free := before.freeBy()
@@ -155,7 +158,7 @@ func checkFreeKeys(k *key, c *conditions, f *Finding) {
 // goneBy returns when the lease surely neither held the key nor waited for it.
 func (l *lease) goneBy() history.Time {
 	switch last := l.ops[len(l.ops)-1]; {
-	case slices.ContainsFunc(l.ops, (*history.Op).Unknown) || l.terms().MinHold > 0:
+	case slices.ContainsFunc(l.ops, (*history.Op).Unknown) || l.terms().MinHold > 0 || l.terms().Ticket:
 		return history.Never
 	case len(l.grants) == 0:
 		answeredLast := slices.MaxFunc(l.ops, func(a, b *history.Op) int { return cmp.Compare(a.Return, b.Return) })

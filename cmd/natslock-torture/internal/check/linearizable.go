@@ -67,7 +67,7 @@ func checkLinearizable(k *key, _ *conditions, f *Finding) {
 	var steps search
 	var before *grant
 	for _, g := range k.grants {
-		steps.add(begin(g, before), g.asked(), g.seen(), g.first)
+		steps.add(begin(g, before), g.madeAfter(), g.seen(), g.first)
 		steps.addUses(g)
 		steps.addEnd(g)
 		before = g

@@ -36,6 +36,7 @@ type History struct {
 	Seed      uint64
 	Kinds     []string // of the faults that were asked for
 	Formed    Time     // when the cluster first became healthy
+	DrainFrom Time     `json:",omitempty"` // when the last fault was over, and workflows stopped taking tickets; 0 if the run was cut short
 	Length    Time
 	Faults    []Fault
 	Counters  []Counter

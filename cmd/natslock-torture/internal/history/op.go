@@ -18,12 +18,19 @@ const AnySidecar = "nats"
 type Op struct {
 	Client string // the process
 	Via    string // the sidecar whose socket it used, or AnySidecar
+	Label
 	Request
 	Answer Answer `json:",omitzero"`
 
 	Call   Time // before it was sent
 	Queued Time `json:",omitempty"` // after its first waiting event
 	Return Time // after the answer or the client's giving up; Never if the client died first
+}
+
+// Label is what a workflow knows of its request, and does not send.
+type Label struct {
+	Pass     string `json:",omitempty"` // names one use of the key, from the ticket to the unlock; an owner may have several in a row
+	Notified bool   `json:",omitempty"` // a notice woke the workflow
 }
 
 // Request is the part of a protocol.Request that the checks need, since a long run keeps a million of them.
@@ -37,6 +44,9 @@ type Request struct {
 	MaxDuration time.Duration `json:",omitempty"`
 	MinHold     time.Duration `json:",omitempty"`
 	Patience    time.Duration `json:",omitempty"`
+	Life        time.Duration `json:",omitempty"` // of a ticket
+	Claim       time.Duration `json:",omitempty"`
+	Ticket      bool          `json:",omitempty"`
 	Slots       int           `json:",omitempty"`
 	Queues      bool          `json:",omitempty"`
 	Shared      bool          `json:",omitempty"`
@@ -49,10 +59,13 @@ func RequestOf(r protocol.Request) Request {
 	kept := Request{
 		Op: r.Op, Key: r.Key, Lease: r.Lease, Owner: r.Owner, Token: r.Token,
 		TTL: r.TTL.Duration(), MaxDuration: r.MaxDuration.Duration(), MinHold: r.MinHold.Duration(),
-		Patience: r.Patience(), Slots: r.Slots, Queues: r.Wait > 0, Shared: r.Shared(), Bind: r.Bind, All: r.All,
+		Patience: r.Patience(), Slots: r.Slots, Shared: r.Shared(), Bind: r.Bind, All: r.All,
 	}
 	if r.Op == protocol.OpLock {
-		kept.TTL = r.LeaseLength()
+		kept.TTL, kept.Queues = r.LeaseLength(), r.Wait > 0 && !r.Ticket
+	}
+	if r.Ticket {
+		kept.Ticket, kept.Life, kept.Claim = true, r.Wait.Duration(), r.ClaimTime()
 	}
 	return kept
 }
@@ -67,6 +80,11 @@ type Answer struct {
 	Remaining time.Duration      `json:",omitempty"`
 	Previous  *protocol.Previous `json:",omitempty"`
 	Removed   []uint64           `json:",omitempty"` // by force_unlock
+
+	State     protocol.State `json:",omitempty"` // of a failure
+	Cancelled bool           `json:",omitempty"`
+	TicketAge time.Duration  `json:",omitempty"` // queued_ms
+	Tickets   int            `json:",omitempty"` // on the key
 }
 
 // AnswerOf returns what the history keeps of the reply to op.
@@ -74,6 +92,10 @@ func AnswerOf(op protocol.Op, r protocol.Reply) Answer {
 	kept := Answer{
 		Result: r.Result, Reason: r.Reason, Error: r.Error, Token: r.Token,
 		Waited: r.Waited.Duration(), Remaining: r.Remaining.Duration(), Previous: r.Previous,
+		Cancelled: r.Cancelled, TicketAge: r.Queued.Duration(), Tickets: r.TicketCount,
+	}
+	if r.Result == protocol.ResultFailure {
+		kept.State = r.State
 	}
 	if op == protocol.OpForceUnlock && r.Result == protocol.ResultSuccess {
 		for _, holder := range r.Holders {
@@ -89,23 +111,28 @@ func (o *Op) Succeeded() bool { return o.Answer.Result == protocol.ResultSuccess
 // Refused reports whether the answer was a definite no.
 func (o *Op) Refused() bool { return o.Answer.Result == protocol.ResultFailure }
 
+// Pending reports whether the answer was that a ticket waits.
+func (o *Op) Pending() bool { return o.Answer.Result == protocol.ResultPending }
+
 // Unknown reports whether the request may have taken effect, or still may, without the client's knowing.
-func (o *Op) Unknown() bool { return !o.Succeeded() && !o.Refused() && !o.Invalid() }
+func (o *Op) Unknown() bool { return !o.Succeeded() && !o.Refused() && !o.Pending() && !o.Invalid() }
 
 // Invalid reports whether the sidecar did not understand the request, and so changed nothing.
 func (o *Op) Invalid() bool {
 	return o.Answer.Error != nil && o.Answer.Error.Code == protocol.CodeInvalidRequest
 }
 
-// ShowsGrant reports whether o is a lock or renew that succeeded, so that its answer has a token and the time left.
+// ShowsGrant reports whether o is a lock, await or renew that succeeded, so that its answer has a token and the time left.
 func (o *Op) ShowsGrant() bool {
-	return o.Succeeded() && (o.Op == protocol.OpLock || o.Op == protocol.OpRenew)
+	return o.Granted() || o.Succeeded() && o.Op == protocol.OpRenew
 }
 
-// Granted reports whether o is a lock request that succeeded.
-func (o *Op) Granted() bool { return o.Op == protocol.OpLock && o.Succeeded() }
+// Granted reports whether o is a lock or await that succeeded.
+func (o *Op) Granted() bool {
+	return o.Succeeded() && (o.Op == protocol.OpLock || o.Op == protocol.OpAwait)
+}
 
-// ValidUntil returns the end that a successful lock or renew promised.
+// ValidUntil returns the end that a successful lock, await or renew promised.
 func (o *Op) ValidUntil() Time { return o.Call + o.Answer.Waited + o.Answer.Remaining }
 
 func (o *Op) String() string {

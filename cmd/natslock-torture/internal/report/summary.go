@@ -30,6 +30,15 @@ type Summary struct {
 	Unknown       int // requests whose client never learnt the outcome
 	Fenced        int // accesses to a counter that were refused for a stale token
 	LongestGap    time.Duration
+
+	Tickets Tickets
+}
+
+// Tickets shows how much the workflows have exercised.
+type Tickets struct {
+	Passes    int
+	Collected int // grants to an await that followed a notice
+	Deepest   int // the most on one key at once
 }
 
 // FaultKind sums up the faults of one kind.
@@ -52,6 +61,7 @@ func Summarize(h *history.History, minimums Minimums) *Summary {
 	}
 	s.countFaults()
 	s.countUnknownAndFenced()
+	s.countTickets()
 	s.findShortfalls(minimums)
 	return s
 }
@@ -116,6 +126,20 @@ func (s *Summary) countUnknownAndFenced() {
 	for _, counter := range s.Counters {
 		s.Fenced += counter.Refused
 	}
+}
+
+func (s *Summary) countTickets() {
+	passes := map[string]bool{}
+	for _, op := range s.Ops {
+		if op.Ticket {
+			passes[op.Pass] = true
+		}
+		if op.Notified && op.Granted() {
+			s.Tickets.Collected++
+		}
+		s.Tickets.Deepest = max(s.Tickets.Deepest, op.Answer.Tickets)
+	}
+	s.Tickets.Passes = len(passes)
 }
 
 func (s *Summary) findShortfalls(minimums Minimums) {

@@ -40,8 +40,8 @@ type Config struct {
 // Rig is a running system.
 type Rig struct {
 	Servers, Sidecars, Clients []*Member
-	Counters                   workload.Counters
-	OtherBuild                 history.Build
+	workload.Services
+	OtherBuild history.Build
 
 	config     Config
 	recorder   *history.Recorder
@@ -52,7 +52,7 @@ type Rig struct {
 	servers  []serverConfig
 	sockets  []workload.Socket
 	links    []*natstest.Link
-	listener net.Listener // of Counters
+	listener net.Listener // of Services
 	observer *nats.Conn
 }
 
@@ -78,7 +78,7 @@ func (r *Rig) start(ctx context.Context) (err error) {
 	if r.dir, err = os.MkdirTemp("", "natslock-torture-data-"); err != nil {
 		return err
 	}
-	for _, plan := range []func() error{r.planServers, r.planRoutes, r.planSidecars, r.serveCounters, r.observe} {
+	for _, plan := range []func() error{r.planServers, r.planRoutes, r.planSidecars, r.serveServices, r.observe} {
 		if err := plan(); err != nil {
 			return err
 		}
@@ -177,7 +177,7 @@ func (r *Rig) planSidecars() error {
 		m := r.newMember(name, roleSidecar, name, env...)
 		if r.config.OtherBuild != "" && i%2 == 1 {
 			m = r.memberRunning(name, child.Command{Path: r.config.OtherBuild, Args: []string{"serve"}, Env: env})
-			r.OtherBuild.Sidecars = append(r.OtherBuild.Sidecars, name)
+			r.OtherBuild.Sidecars, socket.OtherBuild = append(r.OtherBuild.Sidecars, name), true
 		}
 		m.Dials = links
 		r.Sidecars, r.sockets = append(r.Sidecars, m), append(r.sockets, socket)
@@ -185,9 +185,9 @@ func (r *Rig) planSidecars() error {
 	return nil
 }
 
-func (r *Rig) serveCounters() (err error) {
-	if r.listener, err = net.Listen("unix", filepath.Join(r.dir, "counters.sock")); err == nil {
-		go r.Counters.Serve(r.listener)
+func (r *Rig) serveServices() (err error) {
+	if r.listener, err = net.Listen("unix", filepath.Join(r.dir, "services.sock")); err == nil {
+		go r.Serve(r.listener)
 	}
 	return err
 }
@@ -197,7 +197,7 @@ func (r *Rig) planClients() {
 	for i := range len(r.sockets) + 1 {
 		config := workload.Config{
 			Name: fmt.Sprintf("client-%d", i+1), Index: i, Seed: r.config.Seed, Clock: r.recorder.Clock,
-			Sockets: r.sockets, NATSURLs: r.directURLs(), Counters: r.listener.Addr().String(),
+			Sockets: r.sockets, NATSURLs: r.directURLs(), Services: r.listener.Addr().String(),
 		}
 		r.Clients = append(r.Clients, r.newMember(config.Name, roleClient, config))
 	}

@@ -1,5 +1,5 @@
-// Package workload is a client process of the torture run: workers that lock, use and release keys with a
-// random mix of options, and record each request.
+// Package workload is a client process of the torture run: workers and sleeping workflows that lock, use and
+// release keys with a random mix of options, and record each request.
 package workload
 
 import (
@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"net/rpc"
 	"os"
+	"slices"
 	"sync"
 	"time"
 
@@ -33,17 +34,21 @@ type Config struct {
 	Clock    history.Clock
 	Sockets  []Socket
 	NATSURLs string
-	Counters string // the socket of the [Counters]
+	Services string // the socket of the [Services]
 }
 
 // Socket is where a sidecar listens.
-type Socket struct{ Sidecar, Path string }
+type Socket struct {
+	Sidecar, Path string
+	OtherBuild    bool
+}
 
 type client struct {
 	Config
 	log      *history.Log
-	nats     natsTransport
-	counters *rpc.Client
+	nats     *natsTransport // nil if only the sockets may be used
+	services *rpc.Client
+	notices  *notices
 
 	mu      sync.Mutex
 	sockets map[int]*socketTransport // shared by the workers
@@ -56,18 +61,38 @@ func Run(config Config, log io.Writer) error {
 	if err != nil {
 		return err
 	}
-	counters, err := rpc.Dial("unix", config.Counters)
+	services, err := rpc.Dial("unix", config.Services)
+	if err != nil {
+		return err
+	}
+	notices, err := subscribeToNotices(nc, config.Name)
 	if err != nil {
 		return err
 	}
 	c := &client{
 		Config: config, log: history.NewLog(log, config.Clock),
-		nats: natsTransport{nc}, counters: counters, sockets: map[int]*socketTransport{},
+		nats: &natsTransport{nc}, services: services, notices: notices, sockets: map[int]*socketTransport{},
 	}
 	for i, job := range jobs {
 		go c.newWorker(i).work(job)
 	}
+	forTickets := c.withoutOtherBuild()
+	forTickets.newWorker(len(jobs) + len(ticketJobs)).resume()
+	for i, job := range ticketJobs {
+		go forTickets.newWorker(len(jobs) + i).work(job)
+	}
 	select {}
+}
+
+// withoutOtherBuild returns a client that reaches only this build's sidecars, as a release may refuse a key with tickets.
+// A request over NATS may go to any sidecar.
+func (c *client) withoutOtherBuild() *client {
+	config := c.Config
+	config.Sockets = slices.DeleteFunc(slices.Clone(c.Sockets), func(s Socket) bool { return s.OtherBuild })
+	if len(config.Sockets) == len(c.Sockets) {
+		return c
+	}
+	return &client{Config: config, log: c.log, services: c.services, notices: c.notices, sockets: map[int]*socketTransport{}}
 }
 
 // newWorker gives each job a different home endpoint on each client, so that every key is requested through all endpoints.
@@ -80,7 +105,12 @@ func (c *client) newWorker(i int) *worker {
 }
 
 // endpointCount counts the endpoints: each sidecar's socket, and NATS.
-func (c *client) endpointCount() int { return len(c.Sockets) + 1 }
+func (c *client) endpointCount() int {
+	if c.nats == nil {
+		return len(c.Sockets)
+	}
+	return len(c.Sockets) + 1
+}
 
 func (c *client) transportTo(endpoint int) transport {
 	if endpoint == len(c.Sockets) {
@@ -95,12 +125,16 @@ func (c *client) transportTo(endpoint int) transport {
 }
 
 // send makes one request and records it. Without a connection, nothing is sent and nothing recorded.
-func (c *client) send(w transport, req protocol.Request) (reply protocol.Reply) {
+func (c *client) send(w transport, req protocol.Request) protocol.Reply {
+	return c.sendAs(history.Label{}, w, req)
+}
+
+func (c *client) sendAs(label history.Label, w transport, req protocol.Request) (reply protocol.Reply) {
 	if !w.connected() {
 		time.Sleep(reconnectWait)
 		return reply
 	}
-	op := &history.Op{Client: c.Name, Via: w.via(), Request: history.RequestOf(req)}
+	op := &history.Op{Client: c.Name, Via: w.via(), Label: label, Request: history.RequestOf(req)}
 	c.log.Around(op, func() {
 		deadline := time.Now().Add(req.Patience() + protocol.AnswerWithin + extraPatience)
 		reply = w.exchange(req, deadline, func() {
@@ -121,11 +155,6 @@ func (c *client) hangUp(w *socketTransport, req protocol.Request) {
 	}
 }
 
-func (c *client) callCounters(method string, access Access, reply any) {
-	if err := c.counters.Call("Counters."+method, access, reply); err != nil {
-		panic(fmt.Errorf("the counters are gone: %w", err))
-	}
-}
-
 func succeeded(r protocol.Reply) bool { return r.Result == protocol.ResultSuccess }
-func definite(r protocol.Reply) bool  { return succeeded(r) || r.Result == protocol.ResultFailure }
+
+func definite(r protocol.Reply) bool { return r.Result != "" && r.Result != protocol.ResultError }

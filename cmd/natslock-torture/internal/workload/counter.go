@@ -2,8 +2,6 @@ package workload
 
 import (
 	"maps"
-	"net"
-	"net/rpc"
 	"slices"
 	"sync"
 
@@ -27,19 +25,6 @@ type Access struct {
 	Key   string
 	Token uint64
 	Value int
-}
-
-// Serve answers the client processes until listener closes.
-func (c *Counters) Serve(listener net.Listener) {
-	server := rpc.NewServer()
-	_ = server.Register(c) // fails only for a type without methods
-	for {
-		conn, err := listener.Accept()
-		if err != nil {
-			return
-		}
-		go server.ServeConn(conn)
-	}
 }
 
 // Read raises the fence too, or an older holder could still write between this read and its write.

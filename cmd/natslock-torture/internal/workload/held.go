@@ -50,10 +50,10 @@ func (h *held) underLock(work func()) {
 		return
 	}
 	access := Access{Key: h.req.Key, Token: h.token}
-	h.callCounters("Read", access, &access.Value)
+	callService(h.client, "Counters.Read", access, &access.Value)
 	work()
 	access.Value++
-	h.callCounters("Write", access, &struct{}{})
+	callService(h.client, "Counters.Write", access, &struct{}{})
 }
 
 func (h *held) briefly() { h.sleep(0, 8*ms) }

@@ -1,0 +1,32 @@
+package workload
+
+import (
+	"fmt"
+	"net"
+	"net/rpc"
+)
+
+// Services are what the client processes share. They run in the process that no fault touches.
+type Services struct {
+	Counters Counters
+	Engine   Engine
+}
+
+// Serve answers the client processes until listener closes.
+func (s *Services) Serve(listener net.Listener) {
+	server := rpc.NewServer()
+	_, _ = server.Register(&s.Counters), server.Register(&s.Engine) // fails only for a type without methods
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		go server.ServeConn(conn)
+	}
+}
+
+func callService[Args, Reply any](c *client, method string, args Args, reply *Reply) {
+	if err := c.services.Call(method, args, reply); err != nil {
+		panic(fmt.Errorf("%s: %w", method, err))
+	}
+}
