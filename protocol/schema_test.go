@@ -153,6 +153,10 @@ func requestSchema(t *testing.T, op protocol.Op) *jsonschema.Schema {
 		s.Required = []string{"key"}
 	}
 	addLimits(s.Properties)
+	if op == protocol.OpLock {
+		s.Properties["notify_subject"].MaxLength = new(protocol.MaxNotifySubjectBytes)
+		s.Properties["notify_url"].MaxLength = new(protocol.MaxNotifyURLBytes)
+	}
 	if op == protocol.OpAwait {
 		s.Required = append(s.Required, "owner")
 		s.Properties["wait_ms"].Maximum = new(float64(protocol.MaxAwait.Milliseconds()))

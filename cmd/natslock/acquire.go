@@ -14,7 +14,7 @@ import (
 	"github.com/natslock/natslock/sidecar/client"
 )
 
-// namedLeaseStays explains a grant that is not given back, because a retry with the same --lease may be using it.
+// namedLeaseStays explains a grant that is not unlocked, because a retry with the same --lease may be using it.
 const namedLeaseStays = "the lease was granted, and keeps its lock until it is unlocked or ends"
 
 // waitFunc calls take, and returns the cause if a signal interrupted it, even where take succeeded.

@@ -108,7 +108,7 @@ func (r *guardedRun) release() error {
 	return r.lock.Unlock(ctx)
 }
 
-// releaseUnused gives the keys back with their minimum holds, since the command never started.
+// releaseUnused unlocks the keys and ends their minimum holds, since the command never started.
 // If that fails, they end with their lease.
 func (r *guardedRun) releaseUnused() {
 	ctx, cancel := context.WithDeadline(context.Background(), r.lock.Deadline())

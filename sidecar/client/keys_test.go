@@ -109,7 +109,7 @@ func TestLosingOneIsLosingAll(t *testing.T) {
 		r.force("b")
 		r.is(r.cause(lock), client.ErrLost, client.ErrForced)
 		if len(r.status("a").Holders) != 1 {
-			r.Error("a was given back before the work had stopped")
+			r.Error("a was unlocked before the work had stopped")
 		}
 		r.is(lock.Unlock(r.ctx), client.ErrNotHeld, client.ErrForced)
 		r.await("a", 0, 0)

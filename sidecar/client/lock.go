@@ -109,7 +109,7 @@ func (l *Lock) Token() uint64 { return l.renewers[0].grant.Token }
 // Unless it ended as released, the guarded work may be half done.
 func (l *Lock) Previous() *protocol.Previous { return l.renewers[0].grant.Previous }
 
-// Unlock ends the lock's context, and gives the keys back. It still tries, briefly, if ctx has already ended,
+// Unlock ends the lock's context, and unlocks the keys. It still tries, briefly, if ctx has already ended,
 // so it is safe to defer. It returns [ErrNotHeld] if a key had expired or been forced.
 // After [ErrExpired] it leaves a lease named in [Options] to run out, because a retry may be using the grant.
 func (l *Lock) Unlock(ctx context.Context) error { return l.release(ctx, (*renewer).unlock) }

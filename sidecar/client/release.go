@@ -5,7 +5,7 @@ import (
 	"fmt"
 )
 
-// release gives back one key of a Lock with unlock, unless the grant is no longer this Lock's to end.
+// release unlocks one key of a Lock, unless the grant is no longer this Lock's to end.
 func (r *renewer) release(ctx context.Context, unlock func(*renewer, context.Context) error) error {
 	if r.released.Load() {
 		return nil
@@ -36,7 +36,7 @@ func (r *renewer) unlockUnused(ctx context.Context) error {
 		return err
 	}
 	// On an older sidecar only force ends a minimum hold. The token keeps it to this grant.
-	if _, err := c.ForceUnlock(ctx, Force{Key: r.grant.Key, Token: r.grant.Token, Note: "given back unused by its holder"}); err == nil {
+	if _, err := c.ForceUnlock(ctx, Force{Key: r.grant.Key, Token: r.grant.Token, Note: "unlocked unused by its holder"}); err == nil {
 		return nil
 	}
 	return r.unlock(ctx)

@@ -11,27 +11,34 @@ import (
 // admit picks the requests that the next fold serves. It answers those that need no fold: a status, a lock
 // that contradicts its own lease or finds the bucket full, and a wait that has been cancelled.
 func (d *Driver) admit() input {
-	in := d.admitDue()
+	var in input
+	for _, r := range d.requests.due {
+		if r.Op == protocol.OpLock {
+			in.locks = append(in.locks, r)
+		} else if len(in.tickets.awaits) < maxTicketRequests {
+			in.tickets.awaits = append(in.tickets.awaits, r)
+		}
+	}
 	var earlier order
 	cancels, tickets := 0, d.snapshot.record.Tickets.Any() && !d.node.NoBatches
 	for i, r := range d.requests.inbox {
 		k := r.kind(tickets)
 		tickets = tickets || k == kindTicket
-		if lease := r.cancels(); lease != "" && (r.Op == protocol.OpCancel || d.snapshot.record.ByLease(lease) == nil) {
+		listed := d.listsCancel(r, k)
+		if listed {
 			cancels++
 		}
 		switch {
-		case !earlier.allows(r, k), r.cancels() != "" && cancels > record.MaxEndings: // the record has no room for more
+		case !earlier.allows(r, k), listed && cancels > record.MaxEndings: // the record has no room for more
+			in.tickets.holdBack(r)
 			k, in.backlog = everyKind, true
 		case k == kindStatus:
 			in.needsRead = !d.answerStatus(r) || in.needsRead
 		case k == kindChange:
 			in.changes = append(in.changes, r)
-		case k == kindTicket && r.asksForTicket() && d.node.NoBatches:
-			d.answer(r, r.failure(protocol.CodeUnavailable, "", noBatches))
 		case k == kindTicket:
-			if len(in.tickets) < maxTicketRequests {
-				in.tickets = append(in.tickets, r)
+			if !in.tickets.admit(r) {
+				k, in.backlog = everyKind, true
 			}
 		case d.node.BucketFull && !r.started && (r.contender == nil || !r.contender.grant.mayExist()):
 			d.answer(r, r.failure(protocol.CodeOverloaded, "", bucketFull))
@@ -46,7 +53,7 @@ func (d *Driver) admit() input {
 		}
 	}
 	d.cancelAsRecorded(in.locks)
-	for _, r := range slices.Concat(in.changes, in.tickets) {
+	for _, r := range slices.Concat(in.changes, in.tickets.ends) {
 		d.cancelEarlier(r.cancels(), r)
 		r.removals.review(d.snapshot.record, r.id)
 	}
@@ -57,15 +64,13 @@ func (d *Driver) admit() input {
 	return in
 }
 
-func (d *Driver) admitDue() (in input) {
-	for _, r := range d.requests.due {
-		if r.Op == protocol.OpLock {
-			in.locks = append(in.locks, r)
-		} else if len(in.dueAwaits) < maxTicketRequests {
-			in.dueAwaits = append(in.dueAwaits, r)
-		}
+// listsCancel reports whether a request needs a place in the record's short list of cancels, for other sidecars to see.
+func (d *Driver) listsCancel(r *Request, k kind) bool {
+	stored := d.snapshot.record
+	if k == kindTicket && !slices.ContainsFunc(stored.Queues, func(q record.Queue) bool { return q.ID != d.node.ID }) {
+		return false // so that thousands of tickets can be cancelled in a few writes
 	}
-	return in
+	return r.Op == protocol.OpCancel || r.cancels() != "" && stored.ByLease(r.lease) == nil
 }
 
 // answerStatus reports whether the snapshot was fresh enough to answer from.

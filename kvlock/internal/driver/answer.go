@@ -45,7 +45,7 @@ func (d *Driver) answerFromRead(p *plan) (acted, needRead bool) {
 
 func (d *Driver) act(v *verdict, p *plan, view func() *rules.Draft) {
 	r := v.request
-	r.endedAWait = r.endedAWait || v.endedTicket
+	r.endedWait = r.endedWait || v.endedWait
 	switch v.kind {
 	case pending:
 		d.keepPending(v, p, view)
@@ -142,8 +142,8 @@ func (d *Driver) refusal(r *Request, view *rules.Draft, reply protocol.Reply) pr
 	return reply
 }
 
-// giveUp answers a request whose deadline has come without an answer from the store.
-func (d *Driver) giveUp(r *Request) {
+// answerOverdue answers a request whose deadline has come without an answer from the store.
+func (d *Driver) answerOverdue(r *Request) {
 	if lease := r.cancels(); lease != "" { // this sidecar's own waits can be ended without the store
 		d.cancelAmong(slices.Concat(d.mayBeWaiting(lease), d.requests.inbox), lease, r)
 	}
@@ -173,7 +173,7 @@ func (d *Driver) answer(r *Request, reply protocol.Reply) {
 	delete(r.session.open, r)
 	d.cleanup.keepTrying(d.timer.now, 0)
 	if r.contender != nil && d.contenders.leave(r, d.node) {
-		d.cleanup.abandon(&r.contender.grant, d.timer.now, max(r.LeaseLength(), r.MinHold.Duration()))
+		d.cleanup.planGiveBack(&r.contender.grant, d.timer.now, max(r.LeaseLength(), r.MinHold.Duration()))
 	}
 	d.tell(r, reply)
 }
@@ -181,7 +181,7 @@ func (d *Driver) answer(r *Request, reply protocol.Reply) {
 func (d *Driver) tell(r *Request, reply protocol.Reply) {
 	reply.ID = r.ID
 	if reply.Error == nil {
-		reply.Key, reply.Cancelled = r.Key, r.endedAWait
+		reply.Key, reply.Cancelled = r.Key, r.endedWait
 	}
 	d.out.Messages = append(d.out.Messages, Message{Send: r.send, Reply: reply})
 }

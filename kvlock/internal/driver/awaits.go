@@ -1,7 +1,8 @@
 package driver
 
 import (
-	"maps"
+	"cmp"
+	"math"
 	"slices"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
@@ -12,17 +13,36 @@ import (
 
 // ticketState is what the driver knows of a request's ticket.
 type ticketState struct {
-	number    uint64        // of the ticket that a lock has made in a write that was sent, or that an await waits on
-	lease     record.Lease  // of the grant that a write which was sent has made for it
-	tried     bool          // it was served as a request about tickets, in a write that was sent
-	changedAt clock.Instant // when the driver learnt that the ticket had changed
+	number uint64       // of the ticket that a write of the request has made or ended, or that an await waits on
+	lease  record.Lease // of the grant that such a write has made for it
+
+	// unsure says that such a write got no answer. expected is the revision that it expected.
+	unsure   bool
+	expected uint64
+
+	changedAt clock.Instant // when the driver learnt that an await's ticket may have changed
+}
+
+func (t *ticketState) writeDone(v *verdict, outcome Outcome, expected uint64) {
+	granted := v.kind == collected && !v.reply.Repeated
+	if outcome == NotSent || v.ticket == 0 && !granted {
+		return
+	}
+	if granted {
+		t.lease = record.LeaseOf(v.reply.Lease)
+	} else {
+		t.number = v.ticket
+	}
+	if outcome == Unknown && !t.unsure {
+		t.unsure, t.expected = true, expected
+	}
 }
 
 // awaits are the open awaits whose tickets were found waiting. A fold looks at one again only when its ticket
-// has its turn or has changed, or when its time is up. So a hand-over costs the same however many are open.
+// has its turn or may have changed, or when its time is up. So a hand-over costs the same however many are open.
 type awaits struct {
 	byTicket map[uint64][]*Request // no list is empty
-	changes  uint64                // the record's Changes.Count that they have been checked against
+	seen     record.Tickets        // what they have been checked against
 }
 
 func (as *awaits) add(r *Request, number uint64) {
@@ -41,14 +61,31 @@ func (as *awaits) remove(r *Request) {
 	}
 }
 
-// changed returns the awaits whose tickets may have changed in a new record.
+// changed returns the awaits whose tickets may have ended, or missed their turns, in a new record.
 func (as *awaits) changed(r *record.Record) (changed []*Request) {
-	numbers, complete := r.Tickets.Changes.Since(as.changes)
-	if as.changes = r.Tickets.Changes.Count; !complete {
-		numbers = slices.Sorted(maps.Keys(as.byTicket))
+	before, now := as.seen, &r.Tickets
+	if as.seen = *now; len(as.byTicket) == 0 {
+		return nil
 	}
-	for _, number := range numbers {
-		changed = append(changed, as.byTicket[number]...)
+	numbers, complete := now.Changes.Since(before.Changes.Count)
+	numbers = slices.Clone(numbers)
+	for i := range before.Front {
+		numbers = append(numbers, before.Front[i].Number)
+	}
+	// A ticket that a refill has passed may have come and gone in the front, between two records that were seen.
+	from, to := before.Backlog.From, cmp.Or(now.Backlog.From, math.MaxUint64)
+	if !complete || from != 0 && from < to {
+		for number := range as.byTicket {
+			if !complete || from <= number && number < to {
+				numbers = append(numbers, number)
+			}
+		}
+	}
+	slices.Sort(numbers)
+	for _, number := range slices.Compact(numbers) {
+		if i, inFront := record.FindTicket(now.Front, number); !inFront || now.Front[i].Absent || number < now.CancelledBelow {
+			changed = append(changed, as.byTicket[number]...)
+		}
 	}
 	return changed
 }
@@ -56,7 +93,7 @@ func (as *awaits) changed(r *record.Record) (changed []*Request) {
 // lookFrom returns the instant after which an await's ticket must have been seen, for "pending" to be true.
 func (r *Request) lookFrom(now clock.Instant) clock.Instant {
 	if r.due <= now {
-		return max(r.due, r.ticket.changedAt)
+		return r.due
 	}
 	return max(r.arrived, r.ticket.changedAt)
 }

@@ -28,7 +28,7 @@ const (
 	listWithEventsWithin = 10 * time.Millisecond
 	maxUnlisted          = 128 // this many are written at once
 
-	// maxTicketRequests is how many new requests about tickets one fold looks at, and how many open awaits.
+	// maxTicketRequests is how many requests about tickets one fold looks at, of each sort.
 	maxTicketRequests = 256
 
 	// A sidecar drops another's overdue queue only if the store has answered it within promptWithin for the

@@ -14,7 +14,7 @@ func (d *Driver) cancelEarlier(lease record.Lease, by *Request) {
 func (d *Driver) cancelAmong(requests []*Request, lease record.Lease, by *Request) {
 	for _, r := range requests {
 		if r.serial < by.serial && !r.answered && r.cancelledBy(lease) {
-			by.endedAWait = true
+			by.endedWait = true
 			d.answer(r, r.withdrawn(d.timer.now))
 		}
 	}
@@ -25,10 +25,17 @@ func (d *Driver) mayBeWaiting(lease record.Lease) []*Request {
 	if c := d.contenders.byLease[lease]; c != nil {
 		return slices.Clone(c.requests)
 	}
-	if lease.NamesOwner() {
-		return d.requests.inOrder()
+	if !lease.NamesOwner() {
+		return nil
 	}
-	return nil
+	var waiting []*Request
+	for _, c := range d.contenders.byLease {
+		if lease == record.AllLeases || lease == c.ownersLeases() {
+			waiting = append(waiting, c.requests...)
+		}
+	}
+	slices.SortFunc(waiting, bySerial)
+	return waiting
 }
 
 // cancelAsRecorded ends the waits that an unlock or cancel through another sidecar has ended since they arrived.

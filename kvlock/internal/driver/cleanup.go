@@ -13,7 +13,7 @@ type cleanup struct {
 	// unknownWrite is set by a write that got no answer. It may land at any later time, and a read may be
 	// stale, so only a later write that is acknowledged settles it: the old one then fails its revision check.
 	unknownWrite bool
-	// unknownCreate says that such a write expected no record. It could land whenever the record has expired.
+	// unknownCreate says that such a write expected no record. It could pass its revision check again once the record expires.
 	unknownCreate bool
 
 	giveBack    []string // the ids of the requests whose grants must be given back; see giveback.go

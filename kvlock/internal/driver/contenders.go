@@ -19,6 +19,15 @@ type contender struct {
 	requests []*Request    // in order of arrival; never empty
 	place    *list.Element // set while any of the requests queues
 	grant    unannounced
+	ofOwner  record.Lease // see ownersLeases
+}
+
+// ownersLeases returns what a cancel by the contender's owner stores. It is a digest, so it is worked out only once.
+func (c *contender) ownersLeases() record.Lease {
+	if c.ofOwner == "" {
+		c.ofOwner = record.LeasesOf(c.Owner)
+	}
+	return c.ofOwner
 }
 
 // contenders are this sidecar's lock requests for the key. They know nothing of the store.

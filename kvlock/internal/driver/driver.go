@@ -77,13 +77,13 @@ func (d *Driver) Submit(now clock.Instant, session *Session, request protocol.Re
 	return r
 }
 
-// Withdraw gives a request up. A grant that is on its way to it is given back.
+// Withdraw gives a request up. A grant that is on its way to it is given back, as giveback.go says.
 func (d *Driver) Withdraw(now clock.Instant, r *Request) {
 	d.timer.now = now
 	d.answer(r, r.withdrawn(now))
 }
 
-// Stop ends the lock requests, the awaits and the renewals, and releases nothing. Other requests are finished as usual.
+// Stop ends the lock requests, the awaits and the renewals, and releases no grant that a client knows of. Other requests are finished as usual.
 func (d *Driver) Stop(now clock.Instant, why string) {
 	d.timer.now, d.stopped, d.duty.wake = now, true, clock.Never
 	d.failOpen((*Request).wantsKey, protocol.CodeUnavailable, why)

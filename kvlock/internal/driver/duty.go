@@ -8,6 +8,7 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
 )
 
@@ -37,7 +38,7 @@ func (d *Driver) Adopt() {
 // Forget frees the memory of an idle driver that is kept only for its wake-up time.
 func (d *Driver) Forget() {
 	d.snapshot.forget()
-	d.parts, d.store.writes, d.store.contested = parts{}, 0, false
+	d.awaits, d.store.writes, d.store.contested = awaits{}, 0, false
 }
 
 func (d *Driver) reviewDuty() {
@@ -98,6 +99,8 @@ func (p *plan) foldNotices() {
 		}
 		switch target, known := p.draft.Target(t); {
 		case !known:
+		case target == record.Target{} && p.parts.readBefore(record.EntryOf(t.Owner), p.asOf): // that entry is from before the ticket
+			p.outdated = append(p.outdated, record.EntryOf(t.Owner))
 		case !p.write && (p.seenAt() < due && p.asOf < p.now.Add(-promptWithin) || p.mayBeStale):
 			p.read = true
 		default:

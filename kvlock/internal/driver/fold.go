@@ -19,8 +19,7 @@ type input struct {
 
 	changes     []*Request // unlock, renew, force_unlock and cancel, in order of arrival
 	locks       []*Request // the lock requests that are owed a verdict; the rest of the queue gets one only if granted
-	tickets     []*Request // those of kindTicket, in order of arrival
-	dueAwaits   []*Request // the open awaits whose tickets must be looked up again
+	tickets     ticketRequests
 	contenders  *contenders
 	awaits      *awaits
 	attachments attachments
@@ -75,8 +74,9 @@ type verdict struct {
 	validUntil clock.Instant // of a lease
 	removal    *removal
 
-	asking      asking // with pending
-	endedTicket bool
+	asking    asking // with pending
+	ticket    uint64 // the number of the one that the draft makes or ends for the request
+	endedWait bool
 }
 
 // fold applies all that is pending on the key to one draft, so that one write serves many requests.
@@ -87,7 +87,7 @@ func fold(in input) *plan {
 		write: in.mayBeStale || in.cleanup.needsWrite(), read: in.needsRead,
 	}
 	p.draft.Stored, p.draft.ReadOnlyParts = in.parts.stored, in.node.NoBatches
-	p.giveBackAbandoned()
+	p.giveBackPlanned()
 	if in.cleanup.unknownCreate {
 		p.draft.OutlastDelayedWrite()
 	}

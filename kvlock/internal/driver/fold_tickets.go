@@ -16,63 +16,53 @@ type asking struct {
 	ticket  *record.Ticket
 	changes uint64 // Changes.Count when the ticket was seen
 	made    bool   // by this request, in this fold
-	waiting bool   // it is an open await that is here only for its turn, and needs no verdict unless it collects
+	forTurn bool   // it is an open await that is here only for its turn, and needs no verdict unless it collects
 }
 
-// foldTicketRequests serves the requests that are about tickets, in order. One that needs a part to be read
-// first gets no verdict, and neither do the new ones behind it.
+func (a *asking) madeNumber() uint64 {
+	if a.made {
+		return a.ticket.Number
+	}
+	return 0
+}
+
+// foldTicketRequests serves the requests that are about tickets. One that needs a part to be read first gets no verdict.
 func (p *plan) foldTicketRequests() {
-	for _, r := range p.dueAwaits {
-		if found, known := p.find(r); known && !p.draft.PartsFull() {
+	for _, r := range p.tickets.ends {
+		p.foldTicketEnd(r)
+	}
+	for _, r := range p.tickets.awaits {
+		if found, known := p.findForAwait(r); known && !p.draft.PartsFull() {
 			p.ask(r, found)
 		}
 	}
-	blocked := false
-	for _, r := range p.tickets {
-		switch {
-		case r.answered:
-		case r.All:
-			if blocked = blocked || len(p.asking) > 0; !blocked {
-				p.cancelAll(r)
-			}
-		default:
-			found, known := p.find(r)
-			if r.Ticket && found.Ticket == nil && found.Holder == nil {
-				known = p.draft.ReadyToAdd() && known
-			}
-			blocked = blocked || !known || p.draft.PartsFull() || !p.serveTicket(r, found)
+	blocked := false // tickets are made in the order of their requests; the later ones still ask for their parts
+	for _, r := range p.tickets.locks {
+		found, known := p.draft.LookUp(r.Owner)
+		if found.Ticket == nil && found.Holder == nil {
+			known = p.draft.ReadyToAdd() && known
+		}
+		if blocked = blocked || !known || p.draft.PartsFull(); !blocked {
+			p.ask(r, found)
 		}
 	}
 }
 
-// find looks up a request's owner. An await may be answered with no write, so it needs a page that was read after it came.
-func (p *plan) find(r *Request) (rules.Found, bool) {
-	found, known := p.draft.FindTicket(r.Owner)
-	if name, paged := pageOf(found); paged && r.Op == protocol.OpAwait && p.parts.readBefore(name, r.lookFrom(p.now)) {
+// findForAwait looks up an await's owner. It may be answered with no write, so its page must not be out of date.
+func (p *plan) findForAwait(r *Request) (rules.Found, bool) {
+	found, known := p.draft.LookUp(r.Owner)
+	if name, paged := pageWith(found); paged && (p.parts.readBefore(name, r.lookFrom(p.now)) || p.draft.HasLeftPage(found.Ticket)) {
 		p.outdated = append(p.outdated, name)
 		return found, false
 	}
 	return found, known
 }
 
-func pageOf(found rules.Found) (record.PartName, bool) {
+func pageWith(found rules.Found) (record.PartName, bool) {
 	if i := slices.IndexFunc(found.Parts, record.PartName.IsPage); i >= 0 && found.Ticket != nil {
 		return found.Parts[i], true
 	}
 	return record.PartName{}, false
-}
-
-// serveTicket returns false if the request must wait for the next fold.
-func (p *plan) serveTicket(r *Request, found rules.Found) bool {
-	if r.Ticket || r.Op == protocol.OpAwait {
-		p.ask(r, found)
-		return true
-	}
-	// An earlier request of this fold is told of the ticket first.
-	if slices.ContainsFunc(p.asking, func(a asking) bool { return a.request.Owner == r.Owner }) {
-		return false
-	}
-	return p.endTicket(r, found)
 }
 
 // ask serves a lock with ticket, or an await. All but an await's "pending" rest on a write, as a read may be stale.
@@ -90,7 +80,7 @@ func (p *plan) ask(r *Request, found rules.Found) {
 	case found.Ticket != nil:
 		p.draft.Resume(found.Ticket)
 		a := asking{request: r, ticket: found.Ticket, changes: p.record.Tickets.Changes.Count}
-		if name, paged := pageOf(found); paged {
+		if name, paged := pageWith(found); paged {
 			a.changes = p.parts.changesAt(name, a.changes)
 		}
 		p.asking = append(p.asking, a)
@@ -127,6 +117,9 @@ func (p *plan) addTicket(r *Request) {
 	switch {
 	case p.endedSinceArrival(r):
 		p.reply(r, ticketEnded(r, record.Cancelled, p.now))
+	case p.mayHaveHadItsGrant(r):
+		p.reply(r, r.failure(protocol.CodeUnavailable, "",
+			"the store's answer was lost, so this request's ticket may have been made, granted and unlocked since; repeat it to take a new one"))
 	case p.node.BucketFull:
 		p.reply(r, r.failure(protocol.CodeOverloaded, "", bucketFull))
 	case p.draft.TicketsFull():
@@ -143,6 +136,13 @@ func (p *plan) addTicket(r *Request) {
 	}
 }
 
+// mayHaveHadItsGrant reports whether a write of a lock request that got no answer can have landed, although
+// nothing of its ticket is left. The record has no trace of a ticket that another request collected.
+func (p *plan) mayHaveHadItsGrant(r *Request) bool {
+	t := &r.ticket
+	return t.unsure && p.record.Revision != t.expected && (t.number != 0 || !p.record.Ended.CompleteSince(t.expected))
+}
+
 // endedSinceArrival reports whether a lock request must make no ticket: a cancel has overtaken it, or the
 // grant of its own earlier write has been removed.
 func (p *plan) endedSinceArrival(r *Request) bool {
@@ -150,137 +150,4 @@ func (p *plan) endedSinceArrival(r *Request) bool {
 	cancels := func(e record.End) bool { return e.At > arrived && !p.node.owns(e.By) && r.names(e.Lease) }
 	removes := func(e record.End) bool { return e.Lease == r.ticket.lease && e.How != record.Expired }
 	return slices.ContainsFunc(p.record.Cancelled, cancels) || slices.ContainsFunc(p.record.Ended, removes)
-}
-
-// endTicket serves an unlock or a cancel by owner. It returns false if a part has to be read first.
-func (p *plan) endTicket(r *Request, found rules.Found) bool {
-	ended := found.EndedBy == r.id // by an earlier write of this request, whose answer was lost
-	switch tried := r.removals.mayHaveLanded; {
-	case found.Ticket == nil, tried != nil && tried.landedIn(p.record, r.id): // then the ticket is newer than the unlock
-	case r.Op == protocol.OpUnlock:
-		p.draft.RemoveTicket(found.Ticket, r.id)
-		ended = true
-	case !p.draft.CancelTicket(found.Ticket, r.id):
-		return false
-	default:
-		ended = true
-	}
-	p.draft.Confirm(found)
-	if ended && r.Op == protocol.OpUnlock && r.removals.mayHaveLanded == nil && len(p.draft.Match(rules.Selector{Owner: r.Owner})) == 0 {
-		p.reply(r, protocol.Reply{Result: protocol.ResultSuccess, State: protocol.StateFinished, Owner: r.Owner})
-	} else {
-		p.foldChange(r)
-	}
-	p.write, p.verdicts[len(p.verdicts)-1].endedTicket = true, ended
-	return true
-}
-
-func (p *plan) cancelAll(r *Request) {
-	ended := p.draft.WaiterCount() > 0
-	// If an earlier write of this request has landed, the tickets that are left came after it.
-	if landed := slices.ContainsFunc(p.record.Cancelled, func(e record.End) bool { return e.By == r.id }); !landed {
-		p.draft.CancelTickets()
-	}
-	p.foldChange(r)
-	p.verdicts[len(p.verdicts)-1].endedTicket = ended
-}
-
-// foldTurns ends the turns that were missed. Whoever is asking collects first.
-func (p *plan) foldTurns() {
-	if p.collectTurns(); !p.draft.Tickets.Any() {
-		return
-	}
-	if p.orphaned() { // its notices may not have gone out
-		p.draft.RestartTurns(p.draft.Now)
-	} else if p.node.lastOutage != 0 {
-		p.draft.RestartTurns(p.node.Clock.At(p.node.lastOutage))
-	}
-	if !p.hasRoomToCollect() {
-		return
-	}
-	if !p.draft.MissTurns(p.seenAt()) {
-		p.read = true
-	}
-}
-
-// seenAt returns the server's time when the store last showed the record, erring late.
-func (p *plan) seenAt() clock.Time {
-	if p.mayBeStale {
-		return 0
-	}
-	return p.node.Clock.At(p.asOf).Late
-}
-
-// foldTicketQueue gives out the next turns, and the verdicts of those who are asking.
-func (p *plan) foldTicketQueue() {
-	for again := p.draft.Tickets.Any(); again; again = p.draft.Refill() {
-		p.draft.StartTurns()
-	}
-	p.collectTurns()
-	for _, a := range p.asking {
-		p.answerAsking(a)
-	}
-	p.draft.TrimFront()
-	p.draft.SweepFront()
-	if p.inCharge() {
-		p.draft.SweepPages()
-	}
-	p.write = p.write || p.draft.TicketsChanged
-}
-
-func (p *plan) hasRoomToCollect() bool { return !p.draft.Full() && !p.draft.PartsFull() }
-
-// collectTurns grants the key to each ticket that has its turn and an open request. A sleeping owner is never granted.
-func (p *plan) collectTurns() {
-	var ready []asking
-	for t := range p.draft.Turns() {
-		if i := slices.IndexFunc(p.asking, func(a asking) bool { return a.ticket.Number == t.Number }); i >= 0 {
-			ready = append(ready, p.asking[i])
-		} else if open := p.awaits.byTicket[t.Number]; len(open) > 0 {
-			ready = append(ready, asking{request: open[0], ticket: new(*t), waiting: true})
-			p.asking = append(p.asking, ready[len(ready)-1])
-		}
-	}
-	for _, a := range ready {
-		if p.hasRoomToCollect() {
-			lease := record.LeaseOf(ticketLease(p.key, a.ticket.Owner, p.draft.Now.Late))
-			p.draft.Collect(a.ticket.Number, p.node.Name, lease)
-		}
-	}
-}
-
-func (p *plan) answerAsking(a asking) {
-	r := a.request
-	if h := p.draft.ByTicket(r.Owner); h != nil {
-		p.collected(r, h)
-		return
-	}
-	if i, inFront := record.FindTicket(p.draft.Tickets.Front, a.ticket.Number); inFront && p.draft.Tickets.Front[i].Turn != 0 && !p.hasRoomToCollect() {
-		p.write = true // the next fold collects
-		return
-	}
-	if a.waiting {
-		return
-	}
-	p.verdicts = append(p.verdicts, verdict{kind: pending, request: r, asking: a, reply: protocol.Reply{
-		Result: protocol.ResultPending, State: protocol.StateWaiting, Owner: r.Owner, Queued: protocol.MillisOf(p.draft.Queued(a.ticket)),
-		Position: p.draft.Position(a.ticket, p.node.ID, p.contenders.before(a.ticket.Since, p.served)),
-	}})
-}
-
-// collected answers with a ticket's grant. That grant is never given back, as a repeat collects it.
-func (p *plan) collected(r *Request, h *record.Holder) {
-	p.succeed(collected, r, h)
-	v := &p.verdicts[len(p.verdicts)-1]
-	told := func(other verdict) bool {
-		return other.kind == collected && other.request != r && other.request.Owner == r.Owner
-	}
-	v.reply.Lease, v.reply.Queued = ticketLease(p.key, h.Owner, h.GrantedAt), protocol.Millis(h.Ticket.Queued)
-	v.reply.Repeated = h.Token != 0 && h.Lease != r.ticket.lease || slices.ContainsFunc(p.verdicts, told)
-}
-
-// ticketLease names a ticket's grant. The record has only a digest of the name, yet a repeat must return it, so
-// the name is derived. It need not be secret, as the owner alone can unlock. It differs for each grant.
-func ticketLease(key, owner string, grantedAt clock.Time) string {
-	return "ticket-" + string(record.LeaseOf(key+"\n"+owner+"\n"+strconv.FormatInt(int64(grantedAt), 10)))
 }

@@ -1,6 +1,7 @@
 package driver
 
-// The give-back rule. This file has all of it.
+// The give-back rule. This file decides it; Driver.answer triggers it, cleanup.go retries its write, and
+// rules.Draft.Revoke changes the record. It does not apply to a ticket's grant, which a repeat collects.
 //
 // A write that grants a key can land although its client never hears of it: the store's answer is lost, or
 // the client gives up while the write is in flight. That grant would block the key until its lease ends, so
@@ -52,16 +53,16 @@ func (c *contender) announced(node *Node) {
 	}
 }
 
-// abandon is called when a contender's last request has ended. The grant could block the key for as long as lasts.
-func (c *cleanup) abandon(grant *unannounced, now clock.Instant, lasts time.Duration) {
+// planGiveBack is called when a contender's last request has ended. longest is how long the grant could block the key.
+func (c *cleanup) planGiveBack(grant *unannounced, now clock.Instant, longest time.Duration) {
 	if grant.mayExist() {
 		c.giveBack = append(c.giveBack, grant.id)
-		c.keepTrying(now, lasts)
+		c.keepTrying(now, longest)
 	}
 }
 
-// giveBackAbandoned removes the abandoned grants that no client has shown that it knows of.
-func (p *plan) giveBackAbandoned() {
+// giveBackPlanned removes the grants of planGiveBack that no client has shown that it knows of.
+func (p *plan) giveBackPlanned() {
 	for _, id := range p.cleanup.giveBack {
 		if i := slices.IndexFunc(p.draft.Holders, func(h record.Holder) bool { return h.CreatedBy == id }); i >= 0 {
 			p.draft.Revoke(&p.draft.Holders[i])
@@ -69,8 +70,8 @@ func (p *plan) giveBackAbandoned() {
 	}
 }
 
-// foldUnannounced reports whether a holder is the contender's own grant from a write whose answer was lost.
-// If it is still valid it starts afresh, and is announced. If it has ended, its minimum hold is given back.
+// foldUnannounced acts on a holder that is the contender's own grant, from a write whose answer was lost. It starts
+// that grant afresh and plans a success, or removes it if it has ended. It returns false for any other holder.
 func (p *plan) foldUnannounced(c *contender, h *record.Holder) bool {
 	switch {
 	case h.CreatedBy != c.grant.id:

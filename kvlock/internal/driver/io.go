@@ -58,7 +58,7 @@ type storeIO struct {
 
 	writes    int
 	contested bool   // others write to the key too, or a client wants to hear if they do
-	refusedAt uint64 // if the last write was refused, one more than the revision that it expected
+	refusedAt uint64 // if the last write was refused, one more than the revision that it expected; else 0
 }
 
 // operation is a read, or with a plan a write.
@@ -114,23 +114,12 @@ func (d *Driver) write(p *plan) {
 	d.store.inFlight = &operation{sent: d.timer.now, plan: p, record: next, io: d.out.IO, highestAck: d.node.highestAck}
 	d.store.writes++
 	d.cleanup.queueStored = d.cleanup.queueStored || p.hasQueue
-	for _, r := range p.tickets {
-		r.ticket.tried = true
-	}
 	for i := range p.verdicts {
 		switch v := &p.verdicts[i]; v.kind {
 		case granted:
 			v.request.contender.grant.writeSent()
 		case removed:
 			d.attachments.noteUnlock(v.request, v.removal)
-		case pending:
-			if v.asking.made {
-				v.request.ticket.number = v.asking.ticket.Number
-			}
-		case collected:
-			if !v.reply.Repeated {
-				v.request.ticket.lease = record.LeaseOf(v.reply.Lease)
-			}
 		}
 	}
 }
@@ -165,7 +154,9 @@ func (d *Driver) readDone(op *operation, result Result) {
 func (d *Driver) writeDone(op *operation, result Result) {
 	now, expected := d.timer.now, d.snapshot.record.Revision
 	for i := range op.plan.verdicts {
-		switch v := &op.plan.verdicts[i]; v.kind {
+		v := &op.plan.verdicts[i]
+		v.request.ticket.writeDone(v, result.Outcome, expected)
+		switch v.kind {
 		case granted:
 			v.request.contender.grant.writeDone(result.Outcome)
 		case removed:
@@ -175,7 +166,7 @@ func (d *Driver) writeDone(op *operation, result Result) {
 	if result.Outcome != OK {
 		d.parts.doubt(op.io.Parts)
 	}
-	if result.Outcome == OK || result.Outcome == Unknown { // a false notice is harmless, and nobody else would send these
+	if result.Outcome == OK || result.Outcome == Unknown { // if it has landed, these tickets are gone, and no later write notifies them
 		d.out.Notices = append(d.out.Notices, op.plan.draft.Notices...)
 	}
 	switch result.Outcome {
@@ -215,7 +206,8 @@ func (d *Driver) snapshotChanged() {
 }
 
 // mayBeStale reports whether a read has contradicted what the driver knows. Only a write can tell a stale
-// read from a record that the store has lost. A record that vanishes is no surprise unless we were in it.
+// read from a record that the store has lost. A missing record is suspect only if this sidecar had an
+// attached grant, a queue or tickets in it.
 func (d *Driver) mayBeStale() bool {
 	return d.snapshot.wentBack() || d.snapshot.vanished() && (len(d.attachments) > 0 || d.cleanup.queueStored || d.duty.inCharge)
 }

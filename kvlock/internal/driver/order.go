@@ -22,7 +22,7 @@ func (r *Request) kind(tickets bool) kind {
 	switch {
 	case r.Op == protocol.OpStatus:
 		return kindStatus
-	case r.asksForTicket(), r.endsTickets() && (tickets || r.All || r.ticket.tried):
+	case r.asksForTicket(), r.endsTickets() && (tickets || r.All || r.ticket.number != 0):
 		return kindTicket
 	case r.Op != protocol.OpLock:
 		return kindChange

@@ -18,7 +18,7 @@ type removal struct {
 func (r *removal) lastToken() uint64 { return r.tokens[len(r.tokens)-1] }
 
 // removals is what one request has tried to remove in writes that were not acknowledged. If such a write
-// landed, a second try could end the next holder's grant. So a retry touches only the grants of the first.
+// landed, a second try could end the next holder's grant. So once a try may have landed, later tries touch only its grants.
 type removals struct {
 	mayHaveLanded *removal
 	refused       []*removal // bounded by the time after which the request gives up

@@ -31,8 +31,8 @@ type Request struct {
 	lateGrants int    // how many grants ran out before their write was acknowledged
 
 	// Of an unlock, forced unlock or cancel.
-	removals   removals
-	endedAWait bool
+	removals  removals
+	endedWait bool
 
 	ticket ticketState
 

@@ -16,7 +16,7 @@ type snapshot struct {
 	record *record.Record // never nil; an empty one with the right revision if err is set
 	value  []byte         // its stored form, so that a read which finds no change costs no decoding
 	err    error          // why the stored value cannot be read
-	asOf   clock.Instant  // at some time after this, the store had this record or an older one
+	asOf   clock.Instant  // the record reflects every write that was acknowledged before this, unless a read was stale
 
 	highest  uint64 // the highest revision ever seen
 	guessed  bool   // nothing has been seen yet, and the record is assumed to be missing

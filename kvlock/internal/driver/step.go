@@ -14,6 +14,9 @@ func (d *Driver) Step(now clock.Instant, freeIO int) Output {
 	if d.node.rolledBack {
 		d.failOpen((*Request).grants, protocol.CodeUnavailable, RolledBack)
 	}
+	if d.node.NoBatches {
+		d.failOpen((*Request).asksForTicket, protocol.CodeUnavailable, noBatches)
+	}
 	// While a write is in flight its own outcome goes first, since most hints are of that very write.
 	if d.store.inFlight == nil && d.snapshot.adoptHint() {
 		d.snapshotChanged()
@@ -21,7 +24,7 @@ func (d *Driver) Step(now clock.Instant, freeIO int) Output {
 	d.tellLosses(d.attachments.expire(&d.timer))
 	for again := true; again; {
 		for r := d.requests.nextOverdue(now); r != nil; r = d.requests.nextOverdue(now) {
-			d.giveUp(r)
+			d.answerOverdue(r)
 		}
 		if len(d.attachments) > 0 {
 			d.cleanup.keepTrying(now, 0)
@@ -42,6 +45,9 @@ func (d *Driver) takeOutput() Output {
 	}
 	out.Urgent = len(d.attachments) > 0 || d.requests.anyStarted() || d.cleanup.any()
 	out.Idle = d.store.inFlight == nil && !d.busy()
+	if out.Idle {
+		d.parts = parts{} // they would be out of date by the next request
+	}
 	out.Listen = d.store.contested || d.store.writes >= listenAfterWrites || d.awaitsChange()
 	return out
 }

@@ -22,7 +22,8 @@ type Tickets struct {
 	Until  clock.Time `json:"until"`  // no ticket lasts longer
 
 	// CancelledBelow cancels every ticket with a lower number at once. They are removed bit by bit afterwards.
-	CancelledBelow uint64 `json:"cancelled_below,omitzero"`
+	CancelledBelow uint64     `json:"cancelled_below,omitzero"`
+	CancelledAt    clock.Time `json:"cancelled_at,omitzero"`
 
 	Changes Changes `json:"changes"`
 	Writer  string  `json:"writer"` // the id of the sidecar that wrote the record, which is in charge of timers and notices
@@ -96,8 +97,8 @@ type Sweep struct {
 
 const maxChanges = 16
 
-// Changes names the tickets that were last granted, cancelled or passed over. Through it, a sidecar with
-// many open awaits learns which of them to look at.
+// Changes names the tickets that were last cancelled in their pages, which the record does not otherwise show.
+// Through it, a sidecar with many open awaits learns which of them to look at.
 type Changes struct {
 	Count   uint64   `json:"count"`
 	Last    []uint64 `json:"last,omitempty"`

@@ -94,6 +94,9 @@ func (d *Draft) behindBacklog(t *record.Ticket) bool {
 	return d.Tickets.Backlog.From != 0 && t.Number >= d.Tickets.Backlog.From
 }
 
+// HasLeftPage reports whether the record shows that a ticket which was found waiting in a page is no longer there.
+func (d *Draft) HasLeftPage(t *record.Ticket) bool { return !t.Absent && !d.behindBacklog(t) }
+
 // backlogSince returns the earliest that a ticket which waits in a page can have arrived, and whether one may wait.
 func (d *Draft) backlogSince() (since clock.Time, waiting bool) {
 	b := &d.Tickets.Backlog
@@ -187,11 +190,11 @@ func (d *Draft) Refill() (moved bool) {
 
 // TrimFront moves to their pages the tickets that the front has no room for: the oldest absent ones, and the last that wait.
 func (d *Draft) TrimFront() {
-	waiting, bytes := d.frontLoad()
+	waiting, _ := d.frontLoad()
 	absent := 0
 	for i := len(d.Tickets.Front) - 1; i >= 0 && !d.PartsFull(); i-- {
 		t := d.Tickets.Front[i]
-		surplus := d.waits(&t) && (d.behindBacklog(&t) || waiting > maxFront || bytes > d.maxFrontBytes()+maxHolderBytes)
+		surplus := d.waits(&t) && (d.behindBacklog(&t) || waiting > maxFront)
 		if t.Absent && d.outcome(&t) == "" {
 			absent++
 			surplus = absent > maxAbsentInFront
@@ -202,9 +205,9 @@ func (d *Draft) TrimFront() {
 		if _, known := d.page(pageOf(t.Number)); known {
 			d.unlist(&t)
 			d.putInPage(&t)
-			waiting, bytes = d.frontLoad()
+			waiting, _ = d.frontLoad()
 		} else if !t.Absent {
-			waiting, bytes = waiting-1, bytes-t.MaxBytes() // it goes once its page has been read
+			waiting-- // it goes once its page has been read
 		}
 	}
 }

@@ -13,8 +13,8 @@ func (d *Draft) Unlock(h *record.Holder, by string) {
 	d.removeEnded()
 }
 
-// UnlockUnused ends a grant under which no work was done. Its minimum hold goes too, and the next holder
-// gets any warning that this one got.
+// UnlockUnused ends a grant under which no work was done. Its minimum hold goes too, and if it was told
+// of an unclean ending in previous, so is the next holder.
 func (d *Draft) UnlockUnused(h *record.Holder, by string) {
 	h.HoldUntil = 0
 	d.end(h, record.Released, d.Now.Early, by)

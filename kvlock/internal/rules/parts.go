@@ -84,8 +84,9 @@ func (d *Draft) PartWrites() (writes []PartWrite) {
 		if stored := d.Stored[name]; stored != nil {
 			w.Checked, w.Expect = true, stored.Revision
 		}
-		// With no backlog the record lists every ticket, so nothing rests on an entry's absence.
-		if stillMissing := w.Checked && w.Expect == 0 && part.Empty(); !stillMissing || d.before.Tickets.Backlog.Count > 0 {
+		// A ticket that is made and granted in one write needs no entry. With no backlog, the record shows that it was the owner's only one.
+		cameAndWent := w.Checked && w.Expect == 0 && part.Empty() && d.changed[name] != d.Stored[name]
+		if !cameAndWent || d.before.Tickets.Backlog.Count > 0 {
 			writes = append(writes, w)
 		}
 	}

@@ -39,8 +39,8 @@ func (c *TicketCounts) Add(other TicketCounts) {
 	c.Cancelled, c.MissedTurns = c.Cancelled+other.Cancelled, c.MissedTurns+other.MissedTurns
 }
 
-// FindTicket looks an owner up. It returns false if a part has to be read first.
-func (d *Draft) FindTicket(owner string) (f Found, known bool) {
+// LookUp returns what an owner has, and removes its ticket if that has ended. It returns false if a part has to be read first.
+func (d *Draft) LookUp(owner string) (f Found, known bool) {
 	if h := d.ByTicket(owner); h != nil {
 		return Found{Holder: h, Number: h.Ticket.Number}, true
 	}
@@ -92,9 +92,9 @@ func (d *Draft) Confirm(f Found) {
 // outcome returns how a listed ticket has ended, or "" if it has not. The rules ignore one that has.
 func (d *Draft) outcome(t *record.Ticket) record.Outcome {
 	switch {
-	case t.Number < d.Tickets.CancelledBelow:
+	case t.Number < d.Tickets.CancelledBelow && d.Tickets.CancelledAt < t.Until:
 		return record.Cancelled
-	case t.Until <= d.Now.Early:
+	case t.Until <= max(d.Now.Early, d.Tickets.CancelledAt):
 		return record.TimedOut
 	}
 	return ""
@@ -163,7 +163,6 @@ func (d *Draft) Collect(number uint64, sidecar string, lease record.Lease) *reco
 		return nil
 	}
 	d.unlist(&t)
-	d.Tickets.Changes.Add(number)
 	d.setPart(record.EntryOf(t.Owner), &record.Part{})
 	d.Counts.Granted++
 	h := d.Grant(Terms{
@@ -181,8 +180,9 @@ func (d *Draft) Queued(t *record.Ticket) time.Duration {
 
 // CancelTicket ends a ticket for the request with the id by, with a notice. It returns false if a part has to be read first.
 func (d *Draft) CancelTicket(t *record.Ticket, by string) bool {
+	_, inFront := record.FindTicket(d.Tickets.Front, t.Number)
 	done := d.endTicket(t, record.Cancelled, by, d.Now.Early)
-	if done {
+	if done && !inFront {
 		d.Tickets.Changes.Add(t.Number)
 	}
 	return done
@@ -201,7 +201,7 @@ func (d *Draft) CancelTickets() bool {
 		return false
 	}
 	ts, b := &d.Tickets, &d.Tickets.Backlog
-	ts.CancelledBelow = ts.Next
+	ts.CancelledBelow, ts.CancelledAt = ts.Next, d.Now.Early
 	ts.Changes.AddAll()
 	if b.Count > 0 {
 		b.Cancelled, b.From, b.Since, b.Timeout, b.Sweep = b.Count, 0, 0, d.Now.Early, record.Sweep{}
@@ -219,7 +219,10 @@ func (d *Draft) endTicket(t *record.Ticket, how record.Outcome, by string, at cl
 		d.Notices = append(d.Notices, Notice{Owner: t.Owner, Target: target, Final: true})
 	}
 	d.unlist(t)
-	d.setPart(record.EntryOf(t.Owner), &record.Part{Entry: &record.TicketEntry{Number: t.Number, Until: min(at, t.Until), Outcome: how, EndedBy: by}})
+	// If no sidecar has run for a day, the entry has expired, and the owner may have a new one.
+	if d.Now.Late < t.Until.Add(protocol.OutcomeKept-maxWriteDelay) {
+		d.setPart(record.EntryOf(t.Owner), &record.Part{Entry: &record.TicketEntry{Number: t.Number, Until: min(at, t.Until), Outcome: how, EndedBy: by}})
+	}
 	if how == record.TimedOut {
 		d.Counts.TimedOut++
 	} else {

@@ -89,7 +89,6 @@ func (d *Draft) MissTurns(seen clock.Time) (done bool) {
 			done = false
 		default:
 			t.Turn, t.Restarts, t.Absent, d.TicketsChanged = 0, 0, true, true
-			d.Tickets.Changes.Add(t.Number)
 			d.Counts.MissedTurns++
 		}
 	}

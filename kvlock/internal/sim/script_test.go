@@ -22,14 +22,20 @@ func (s *stage) play(words []string) {
 	case "advance":
 		s.advance(must(time.ParseDuration(args[0])))
 	case "count":
-		s.say("reads=%d writes=%d", s.reads, s.writes)
-		s.reads, s.writes = 0, 0
+		counts := line{fmt.Sprintf("reads=%d writes=%d", s.reads, s.writes)}
+		add(&counts, "parts_read", s.partsRead)
+		s.say("%s", counts)
+		s.reads, s.writes, s.partsRead = 0, 0, 0
 	case "store":
 		s.playStore(args)
 	case "close", "drop":
 		s.conns[args[0]].end(verb == "close")
 	case "hold", "land", "ack", "lose", "refuse", "heal", "stale", "deaf", "latency":
 		s.playLink(verb, s.actor(args[0]), args[1:])
+	case "maxbytes":
+		s.actor(args[0]).node.MaxRecordBytes = must(strconv.Atoi(args[1]))
+	case "nobatches":
+		s.actor(args[0]).node.NoBatches = true
 	case "start":
 		s.fleet.search(s.actor(args[0]).sidecar)
 	case "kill":

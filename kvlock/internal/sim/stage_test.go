@@ -15,6 +15,7 @@ type stage struct {
 	actors         []*actor
 	conns          map[string]*conn
 	reads, writes  int
+	partsRead      int
 	output         []string
 	fleet          fleet
 }
@@ -84,7 +85,7 @@ func (s *stage) ping(a *actor) {
 func (s *stage) start(from *sidecar, key string, io driver.IO, done func(driver.Result)) {
 	a, h := s.actors[from.host], &heldIO{key: key, io: io, done: done}
 	if io.Value == nil {
-		s.reads++
+		s.reads, s.partsRead = s.reads+1, s.partsRead+len(io.PartNames)
 	} else {
 		s.writes++
 	}
@@ -112,7 +113,9 @@ func (s *stage) yield(from *sidecar, key string, yield driver.Yield) {
 }
 
 func (s *stage) notice(from *sidecar, _ string, notice rules.Notice) {
-	s.say("%s notifies %s", from.node.ID, notice.Owner)
+	if notice.Subject != "" {
+		s.say("%s notifies %s", from.node.ID, notice.Owner)
+	}
 }
 
 func (s *stage) publish(key string, wait time.Duration, deliver func(*actor, *driver.Driver)) {

@@ -54,9 +54,9 @@ var coreBugs = []bug{
 		"passWindow = 40 *", "passWindow = 400 *"},
 	{"nobody wakes when a lease runs out", "driver/step.go",
 		"d.timer.wakeBy(d.node.Clock.When(d.timer.now, next))", "_ = next"},
-	{"a dead sidecar's waiters stay", "rules/turn.go",
+	{"a dead sidecar's waiters stay", "rules/waiter_turn.go",
 		"takeTurnWithin        = 2 *", "takeTurnWithin        = 20 *"},
-	{"dead sidecars are found out one by one", "rules/turn.go",
+	{"dead sidecars are found out one by one", "rules/waiter_turn.go",
 		"d.challenge(q)", ""},
 	{"waiters lose their places in a failover", "driver/fold_locks.go",
 		"case cautious && !p.timer.reached(p.node.healthyAt()):", ""},
@@ -69,14 +69,14 @@ var coreBugs = []bug{
 // ticketBugs are like coreBugs, but only the seeds with sleeping workflows can catch them.
 var ticketBugs = []bug{
 	{"a ticket is granted twice", "rules/ticket.go",
-		"d.unlist(&t)\n\td.Tickets.Changes.Add(number)", "d.Tickets.Front[i].Turn = 0"},
+		"d.unlist(&t)", "d.Tickets.Front[i].Turn = 0"},
 	{"a page loses a ticket", "rules/backlog.go",
 		"record.InsertTicket(slices.Clone(tickets), *t)", "record.InsertTicket(slices.Clone(tickets[:min(len(tickets), 2)]), *t)"},
 	{"a cancel of all leaves the tickets", "rules/ticket.go",
-		"ts.CancelledBelow = ts.Next", "return true"},
+		"ts.CancelledBelow, ts.CancelledAt = ts.Next, d.Now.Early", "return true"},
 	{"a lock after a cancel is taken for the cancelled ticket", "driver/fold_tickets.go",
 		`found.Outcome != "" && found.Number == r.ticket.number`, `found.Outcome == record.Cancelled`},
-	{"all grants of an owner's tickets have one lease", "driver/fold_tickets.go",
+	{"all grants of an owner's tickets have one lease", "driver/fold_turns.go",
 		"strconv.FormatInt(int64(grantedAt), 10)", `""`},
 	{"an ordinary request passes the tickets", "rules/queue.go",
 		"return d.withTickets(o, place.Since)", "return o"},
@@ -88,8 +88,6 @@ var ticketBugs = []bug{
 		"if !t.Absent {", "if true {"},
 	{"an open await misses a cancel", "driver/io.go",
 		"d.lookAgain(r)", "_ = r"},
-	{"nobody takes over from a dead sidecar", "driver/duty.go",
-		"return p.record.Tickets.Writer == p.node.ID || p.orphaned()", "return p.record.Tickets.Writer == p.node.ID"},
 }
 
 // outerBug is outside the code that the simulation runs, or too rare for its seeds. The named test must catch it.
@@ -99,9 +97,13 @@ type outerBug struct {
 }
 
 var outerBugs = []outerBug{
+	{bug{"nobody takes over the tickets of a dead sidecar", "kvlock/internal/driver/duty.go",
+		"return p.record.Tickets.Writer == p.node.ID || p.orphaned()", "return p.record.Tickets.Writer == p.node.ID"}, simPackage, "TestScenarios"},
+	{bug{"a retried unlock ends the owner's next ticket", "kvlock/internal/driver/fold_ticket_ends.go",
+		"case r.ticket.unsure && !same:", "case false:"}, simPackage, "TestScenarios"},
 	{bug{"a repeated lock trusts a stale read of its ticket", "kvlock/internal/driver/fold_tickets.go",
 		"if r.Ticket || found.Ticket == nil {", "if found.Ticket == nil {"}, simPackage, "TestScenarios"},
-	{bug{"an outage uses up a ticket's claim time", "kvlock/internal/driver/fold_tickets.go",
+	{bug{"an outage uses up a ticket's claim time", "kvlock/internal/driver/fold_turns.go",
 		"p.draft.RestartTurns(p.node.Clock.At(p.node.lastOutage))", ""}, simPackage, "TestScenarios"},
 	{bug{"a client that gives up unlocks the lease of a retry", "sidecar/client/giveup.go",
 		`if opts.Lease == "" {`, "if true {"}, "sidecar/client", "TestGivingUpLeavesTheGrantOfARetry"},
