@@ -12,8 +12,8 @@ const (
 	// ticketLife outlasts a run, so that a ticket which never gets its turn is still waiting at the end.
 	ticketLife = 24 * time.Hour
 
-	// Every importEvery, each client queues importSize workflows on one new key, which is held for importGate
-	// meanwhile. Together they are more than a key's record lists, so the rest go into pages.
+	// Every importEvery, each client whose last import is done queues importSize workflows on one new key, which is
+	// held for importGate meanwhile. Together they are more than a record lists, so the rest go into pages.
 	importEvery = 30 * time.Second
 	importSize  = 45
 	importBatch = 5
@@ -100,25 +100,33 @@ func (w *worker) begin(lock protocol.Request, n, mishaps int) *workflow {
 
 // bulkImport takes its tickets in batches. Those of a batch may share a write, and the history shows the order of the batches.
 func bulkImport(w *worker) {
+	if late := w.Clock.Now() % importEvery; late > importGate {
+		time.Sleep(importEvery - late)
+	}
 	round := w.Clock.Now() / importEvery
 	gate := w.request(fmt.Sprintf("import/%d", round))
 	gate.TTL = protocol.MillisOf(importGate)
 	for !definite(w.send(w.anyTransport(), gate)) { // one client gets it, and lets it expire
 		w.sleep(100*ms, 300*ms)
 	}
+	var finished sync.WaitGroup
 	for range importSize / importBatch {
 		var taken sync.WaitGroup
 		for range importBatch {
 			if f := w.begin(w.ticket(gate.Key), 0, 1); f != nil {
-				taken.Go(func() { go f.finish(f.takeTicket()) })
+				taken.Go(func() {
+					reply := f.takeTicket()
+					finished.Go(func() { f.finish(reply) })
+				})
 			}
 		}
 		taken.Wait()
 	}
-	if w.Index == 0 && round%4 == 2 { // this import is called off
+	if w.Index == 0 && round > 0 && w.chance(30) { // this import is called off
 		w.sleep(0, importGate)
 		w.send(w.anyTransport(), protocol.Request{Op: protocol.OpCancel, Key: gate.Key, All: true})
 	}
+	finished.Wait() // or imports would pile up on a slow machine
 	time.Sleep((round+1)*importEvery - w.Clock.Now())
 }
 
