@@ -5,6 +5,7 @@ package deploytest
 import (
 	"fmt"
 	"slices"
+	"strings"
 	"syscall"
 	"testing"
 	"time"
@@ -120,4 +121,35 @@ func TestNoticeOutlivesTheBoxThatLeadsAndIsInCharge(t *testing.T) {
 	killed := time.Now()
 	t.Log("the notice came after", receiver.NextFor("wf").At.Sub(killed)) // an election has no bound
 	boxes[(leader+1)%len(boxes)].insist(kit.Await("k", "wf", 0)).Is("success")
+}
+
+func TestTicketsWaitOutAMetaGroupWithNoLeader(t *testing.T) {
+	t.Parallel()
+	cluster, receiver := natstest.StartCluster(t), kit.NewReceiver(t, nil)
+	b := oneBox(t, settings{
+		"NATSLOCK_EMBEDDED": "false", "NATSLOCK_NATS_URL": cluster.URL(), "NATSLOCK_REPLICAS": "1", "NATSLOCK_NOTIFY_ALLOW": receiver.URL,
+	})
+	b.start().stop()
+	home := cluster.Leader("KV_locks")
+	b.settings["NATSLOCK_NATS_URL"] = home.URL()
+	b.start().ask(kit.Lock("k", "l")).Is("success")
+	b.ask(kit.Ticket("k", "wf", kit.NotifyURL(receiver.URL))).Is("pending")
+
+	others := slices.DeleteFunc(slices.Clone(cluster.Servers), func(s *natstest.Server) bool { return s == home })
+	for _, s := range others {
+		s.Stop()
+	}
+	bucket := home.Connect()
+	natstest.WaitFor(t, "the server to refuse reads", func() bool {
+		answer, err := bucket.Request("$JS.API.STREAM.MSG.GET.KV_locks", []byte(`{"last_by_subj":"$KV.locks.k"}`), time.Second)
+		return err == nil && strings.Contains(string(answer.Data), `"err_code":10008`)
+	})
+	b.ask(kit.Ticket("k", "late")).Is("unavailable")
+	b.ask(kit.Unlock("k", "l")).Is("success")
+
+	for _, s := range others {
+		s.Restart()
+	}
+	receiver.NextFor("wf")
+	b.insist(kit.Await("k", "wf", 0)).Is("success")
 }

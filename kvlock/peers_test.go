@@ -2,14 +2,12 @@ package kvlock_test
 
 import (
 	"fmt"
-	"slices"
 	"testing"
 	"time"
 
 	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/kvlock/natstest"
-	"github.com/natslock/natslock/protocol"
 )
 
 const takeOverWithin = 15 * time.Second
@@ -61,31 +59,4 @@ func TestHubTakesOverFromALockerBehindACutLeafLink(t *testing.T) {
 	within(t, "the notice", receiver.Next().At.Sub(cut), takeOverWithin)
 	near.must(await("k", "wf", 0))
 	equal(t, "notices from behind the cut", far.Stats().NoticesSent, 0)
-}
-
-func TestTicketsWaitOutAMetaGroupWithNoLeader(t *testing.T) {
-	t.Parallel()
-	cluster, receiver := natstest.StartCluster(t), kit.NewReceiver(t, nil)
-	options := kvlock.Options{Replicas: 1, NotifyAllow: []string{receiver.URL}}
-	open(t, cluster.Connect(), options).Close()
-	home := cluster.Leader(stream)
-	l, request := open(t, home.Connect(), options), ticket("k", "wf")
-	request.NotifyURL = receiver.URL
-	holder := l.must(queue("k", "holder"))
-	pending(t, l.do(request))
-
-	bucket := must(l.js().Stream(t.Context(), stream))
-	others := slices.DeleteFunc(slices.Clone(cluster.Servers), func(s *natstest.Server) bool { return s == home })
-	for _, s := range others {
-		s.Stop()
-	}
-	awaitNoReads(t, bucket)
-	failed(t, l.do(ticket("k", "late")), protocol.CodeUnavailable, "")
-	l.must(protocol.Request{Op: protocol.OpUnlock, Key: "k", Lease: holder.Lease})
-
-	for _, s := range others {
-		s.Restart()
-	}
-	receiver.NextFor("wf")
-	natstest.WaitFor(t, "the grant", func() bool { return l.do(await("k", "wf", 0)).Result == protocol.ResultSuccess })
 }
