@@ -48,6 +48,7 @@ func TestOldestServerWorks(t *testing.T) {
 	kit.WantHeld(t, b.socket, grant)
 	b.ask(`{"op":"list"}`).Is("success", `"key":"a"`)
 	b.ask(kit.Unlock("a", grant.Lease)).Is("success")
+	useTickets(t, natstest.Connect(t, b.settings["NATSLOCK_NATS_URL"]), "natslock.v1.locks.", b)
 }
 
 func TestOlderHubIsRefusedByNameFromANewLeaf(t *testing.T) {
