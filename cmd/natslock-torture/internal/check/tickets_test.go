@@ -27,8 +27,8 @@ func await(pass string, call, ret int, options ...option) *history.Op {
 	return ofPass(protocol.OpAwait, pass, call, ret, options)
 }
 
-func cleanUp(pass string, call, ret int, options ...option) *history.Op {
-	return ofPass(protocol.OpUnlock, pass, call, ret, options)
+func cleanUpT(call, ret int, options ...option) *history.Op {
+	return ofPass(protocol.OpUnlock, "t", call, ret, options)
 }
 
 func cancelT(call, ret int, options ...option) *history.Op {
@@ -62,8 +62,9 @@ func waiting(ops ...*history.Op) *history.History {
 	return run(append(ops, ticket("t", 0, 10, pending))...)
 }
 
-func drainedFrom(millis int, h *history.History) *history.History {
-	h.DrainFrom, h.Length = at(millis), at(millis+130_000)
+// drained is a history whose faults were over at 100.
+func drained(h *history.History) *history.History {
+	h.DrainFrom, h.Length = at(100), at(130_000)
 	return h
 }
 
@@ -95,7 +96,7 @@ var ticketHistories = map[string]example{
 
 	"a ticket is forgotten":                {waiting(await("t", 20, 30, notHeld)), []string{kept}},
 	"a ticket is forgotten in a fault":     {during("server", history.Dies, 15, 40, waiting(await("t", 20, 30, notHeld))), []string{kept}},
-	"an unlock finds no ticket":            {waiting(cleanUp("t", 20, 30, notHeld)), []string{kept}},
+	"an unlock finds no ticket":            {waiting(cleanUpT(20, 30, notHeld)), []string{kept}},
 	"a grant that nobody heard of is lost": {waiting(await("t", 20, 30, unavailable), await("t", 1000, 1019, notHeld)), []string{kept}},
 	"a grant that nobody heard of expires": {waiting(await("t", 20, 30, unavailable), await("t", 1000, 1020, notHeld)), nil},
 	"a ticket runs out early":              {waiting(await("t", 49_990, 49_999, ended(protocol.StateTimeout))), []string{kept}},
@@ -105,13 +106,13 @@ var ticketHistories = map[string]example{
 	"a repeat finds its ticket":            {waiting(ticket("t", 5000, 5010, pending)), nil},
 	"a repeat makes a new ticket":          {waiting(ticket("t", 5000, 5010, pending, brandNew)), []string{kept}},
 	"a late unlock ends the next pass": {
-		run(ticket("t", 0, 10, token(1)), cleanUp("t", 20, 30, done), ticket("next", 40, 50, ownerT, pending),
-			cleanUp("t", 60, 70, notHeld, func(o *history.Op) { o.Token = 1 }), await("next", 80, 90, ownerT, ended(protocol.StateCancelled))),
+		run(ticket("t", 0, 10, token(1)), cleanUpT(20, 30, done), ticket("next", 40, 50, ownerT, pending),
+			cleanUpT(60, 70, notHeld, func(o *history.Op) { o.Token = 1 }), await("next", 80, 90, ownerT, ended(protocol.StateCancelled))),
 		[]string{kept},
 	},
 
 	"a ticket is granted twice": {
-		waiting(ticket("t", 12, 15, pending), await("t", 20, 30, token(1)), cleanUp("t", 40, 50, done), await("t", 60, 70, token(2))), []string{single},
+		waiting(ticket("t", 12, 15, pending), await("t", 20, 30, token(1)), cleanUpT(40, 50, done), await("t", 60, 70, token(2))), []string{single},
 	},
 	"a ticket is granted again after its lease": {waiting(await("t", 20, 30, token(1)), await("t", 1100, 1110, token(2))), []string{single}},
 	"a ticket waits after its grant":            {waiting(await("t", 20, 30, token(1)), await("t", 60, 70, pending)), []string{single}},
@@ -119,13 +120,13 @@ var ticketHistories = map[string]example{
 		during("server", history.CutOff, 40, 80, waiting(await("t", 20, 30, token(1)), await("t", 60, 70, pending))), nil,
 	},
 	"a repeat without an answer makes a second ticket": {
-		waiting(ticket("t", 12, 15, unavailable), await("t", 20, 30, token(1)), cleanUp("t", 40, 50, done), await("t", 60, 70, token(2))), nil,
+		waiting(ticket("t", 12, 15, unavailable), await("t", 20, 30, token(1)), cleanUpT(40, 50, done), await("t", 60, 70, token(2))), nil,
 	},
 	"an owner takes the key in a loop": {
-		run(ticket("t", 0, 10, token(1)), cleanUp("t", 20, 30, done), ticket("next", 40, 50, ownerT, token(2))), nil,
+		run(ticket("t", 0, 10, token(1)), cleanUpT(20, 30, done), ticket("next", 40, 50, ownerT, token(2))), nil,
 	},
 
-	"a cancelled ticket is granted":        {waiting(cancelT(20, 30, done), await("t", 40, 50, token(1))), []string{gone}},
+	"a cancelled ticket is granted":        {waiting(cancelT(15, 25, done), await("t", 40, 50, token(1))), []string{gone}},
 	"a cancelled ticket still waits":       {waiting(cancelT(20, 30, ticketGone), await("t", 40, 50, pending)), []string{gone}},
 	"a ticket is granted after all ended":  {waiting(cancelAll(20, 30), await("t", 40, 50, token(1))), []string{gone}},
 	"a cancel and an await both win":       {waiting(cancelT(20, 30, ticketGone), await("t", 20, 30, token(1))), []string{gone}},
@@ -144,16 +145,16 @@ var ticketHistories = map[string]example{
 	"one missed turn lets two be passed": {twoPassedAt(3999), []string{inOrder}},
 	"two missed turns":                   {twoPassedAt(4000), nil},
 
-	"a ticket starves":              {drainedFrom(100, waiting(await("t", 60_101, 60_110, pending))), []string{getsATurn}},
-	"a ticket never gets an answer": {drainedFrom(100, waiting(await("t", 60_101, 60_110, unavailable))), []string{getsATurn}},
+	"a ticket starves":              {drained(waiting(await("t", 60_101, 60_110, pending))), []string{getsATurn}},
+	"a ticket never gets an answer": {drained(waiting(await("t", 60_101, 60_110, unavailable))), []string{getsATurn}},
 	"a queue is slow": {
-		drainedFrom(100, waiting(ticket("u", 0, 5, pending), await("u", 30_000, 30_010, token(1)), await("t", 90_000, 90_010, pending))), nil,
+		drained(waiting(ticket("u", 0, 5, pending), await("u", 30_000, 30_010, token(1)), await("t", 90_000, 90_010, pending))), nil,
 	},
 	"a queue stops": {
-		drainedFrom(100, waiting(ticket("u", 0, 5, pending), await("u", 30_000, 30_010, token(1)), await("t", 90_011, 90_020, pending))), []string{getsATurn},
+		drained(waiting(ticket("u", 0, 5, pending), await("u", 30_000, 30_010, token(1)), await("t", 90_011, 90_020, pending))), []string{getsATurn},
 	},
-	"a ticket is served":    {drainedFrom(100, waiting(await("t", 20_000, 20_010, pending), await("t", 30_000, 30_010, token(1)))), nil},
-	"a dead ticket is left": {drainedFrom(100, waiting()), nil},
+	"a ticket is served":    {drained(waiting(await("t", 20_000, 20_010, pending), await("t", 30_000, 30_010, token(1)))), nil},
+	"a dead ticket is left": {drained(waiting()), nil},
 }
 
 func passedAt(millis int) *history.History {

@@ -34,10 +34,10 @@ func (e *Engine) Begin(p Pass, begun *bool) error {
 }
 
 // End forgets a pass.
-func (e *Engine) End(p Pass, _ *struct{}) error {
+func (e *Engine) End(name string, _ *struct{}) error {
 	e.mu.Lock()
 	defer e.mu.Unlock()
-	delete(e.open, p.Name)
+	delete(e.open, name)
 	return nil
 }
 

@@ -26,7 +26,8 @@ const (
 // workflow runs one pass. It sends each request through any endpoint, as an engine runs each step on any worker.
 type workflow struct {
 	*worker
-	Pass
+	pass  string
+	lock  protocol.Request
 	fate  fate
 	woken <-chan struct{}
 
@@ -39,16 +40,16 @@ type workflow struct {
 // newWorkflow returns one that may run in a goroutine of its own.
 func (w *worker) newWorkflow(p Pass, f fate) *workflow {
 	own := &worker{client: w.client, name: w.name, rand: rand.New(rand.NewPCG(w.rand.Uint64(), 0))}
-	return &workflow{worker: own, Pass: p, fate: f, woken: w.notices.listen(p.Lock.Owner)}
+	return &workflow{worker: own, pass: p.Name, lock: p.Lock, fate: f, woken: w.notices.listen(p.Lock.Owner)}
 }
 
 // takeTicket returns the first definite answer to the workflow's lock.
-func (f *workflow) takeTicket() protocol.Reply { return f.insist(f.Lock) }
+func (f *workflow) takeTicket() protocol.Reply { return f.insist(f.lock) }
 
 // finish goes on from an answer until the pass is over. It reports whether the owner is sure to have nothing left on the key.
 func (f *workflow) finish(reply protocol.Reply) (clean bool) {
-	defer callService(f.client, "Engine.End", f.Pass, &struct{}{})
-	defer f.notices.forget(f.Lock.Owner)
+	defer callService(f.client, "Engine.End", f.pass, &struct{}{})
+	defer f.notices.forget(f.lock.Owner)
 	for {
 		switch {
 		case succeeded(reply):
@@ -91,7 +92,7 @@ func (f *workflow) wait(position int) protocol.Reply {
 // sleepUntilWoken reports whether a notice woke the workflow, and not its timer.
 func (f *workflow) sleepUntilWoken(position int) bool {
 	timer := min(f.between(2*time.Second, 6*time.Second)+time.Duration(position)*100*ms, LongestSleep)
-	if f.Lock.NotifySubject == "" {
+	if f.lock.NotifySubject == "" {
 		timer = min(timer, f.between(100*ms, 400*ms)+time.Duration(position)*20*ms)
 	}
 	select {
@@ -119,7 +120,7 @@ func (f *workflow) terminate() protocol.Reply {
 		_, finished = f.alongside(f.await(f.between(0, 300*ms)))
 		f.sleep(0, 10*ms)
 	}
-	removal := protocol.Request{Op: protocol.OpCancel, Key: f.Lock.Key, Owner: f.Lock.Owner}
+	removal := protocol.Request{Op: protocol.OpCancel, Key: f.lock.Key, Owner: f.lock.Owner}
 	if f.chance(50) {
 		removal.Op = protocol.OpUnlock
 	}
@@ -132,18 +133,18 @@ func (f *workflow) terminate() protocol.Reply {
 // use works under a grant and unlocks it. It returns the zero Reply, unless the workflow has asked for news since.
 func (f *workflow) use(grant protocol.Reply) protocol.Reply {
 	if f.chance(15) { // as if the answer had been lost
-		repeat := []protocol.Request{f.Lock, f.await(0)}[f.rand.IntN(2)]
+		repeat := []protocol.Request{f.lock, f.await(0)}[f.rand.IntN(2)]
 		if again := f.insist(repeat); again.Token != grant.Token {
 			return again
 		}
 	}
-	h := &held{worker: f.worker, req: f.Lock, token: grant.Token}
+	h := &held{worker: f.worker, req: f.lock, token: grant.Token}
 	h.underLock(func() {
 		if h.briefly(); f.chance(5) {
-			f.ask(f.anyTransport(), protocol.Request{Op: protocol.OpRenew, Key: f.Lock.Key, Lease: grant.Lease}, false)
+			f.ask(f.anyTransport(), protocol.Request{Op: protocol.OpRenew, Key: f.lock.Key, Lease: grant.Lease}, false)
 		}
 	})
-	unlock := protocol.Request{Op: protocol.OpUnlock, Key: f.Lock.Key, Owner: f.Lock.Owner}
+	unlock := protocol.Request{Op: protocol.OpUnlock, Key: f.lock.Key, Owner: f.lock.Owner}
 	if f.token = grant.Token; f.chance(60) {
 		unlock.Token = grant.Token
 	}
@@ -156,12 +157,12 @@ func (f *workflow) use(grant protocol.Reply) protocol.Reply {
 // unlockAgain is a late repeat of the pass's unlock, which must not hurt the owner's next ticket.
 func (f *workflow) unlockAgain() {
 	if f.token != 0 {
-		f.ask(f.anyTransport(), protocol.Request{Op: protocol.OpUnlock, Key: f.Lock.Key, Owner: f.Lock.Owner, Token: f.token}, false)
+		f.ask(f.anyTransport(), protocol.Request{Op: protocol.OpUnlock, Key: f.lock.Key, Owner: f.lock.Owner, Token: f.token}, false)
 	}
 }
 
 func (f *workflow) await(wait time.Duration) protocol.Request {
-	return protocol.Request{Op: protocol.OpAwait, Key: f.Lock.Key, Owner: f.Lock.Owner, Wait: protocol.MillisOf(wait)}
+	return protocol.Request{Op: protocol.OpAwait, Key: f.lock.Key, Owner: f.lock.Owner, Wait: protocol.MillisOf(wait)}
 }
 
 // alongside sends a request once, without waiting. The reply is filled in by the time that finished is.
@@ -185,7 +186,7 @@ func (f *workflow) insistAfter(notified bool, req protocol.Request) protocol.Rep
 }
 
 func (f *workflow) ask(through transport, req protocol.Request, notified bool) protocol.Reply {
-	reply := f.sendAs(history.Label{Pass: f.Pass.Name, Notified: notified}, through, req)
+	reply := f.sendAs(history.Label{Pass: f.pass, Notified: notified}, through, req)
 	if !definite(reply) && req.Token == 0 && req.Lease == "" {
 		f.inDoubt.Store(true)
 	}
