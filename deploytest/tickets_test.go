@@ -144,7 +144,7 @@ func TestTicketsWaitOutAMetaGroupWithNoLeader(t *testing.T) {
 		answer, err := bucket.Request("$JS.API.STREAM.MSG.GET.KV_locks", []byte(`{"last_by_subj":"$KV.locks.k"}`), time.Second)
 		return err == nil && strings.Contains(string(answer.Data), `"err_code":10008`)
 	})
-	b.ask(kit.Ticket("k", "late")).Is("unavailable")
+	b.ask(kit.Ticket("k", "late")).Is("unavailable", "meta group")
 	b.ask(kit.Unlock("k", "l")).Is("success")
 
 	for _, s := range others {

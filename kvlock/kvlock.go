@@ -218,6 +218,6 @@ func (l *Locker) Stats() Stats {
 	}
 }
 
-// NoticeProblem returns why the last notice that failed did so, or nil if none has. The NATS server reports a
-// denied subject to the connection's error handler instead.
+// NoticeProblem returns why the last notice that failed did so, or nil if none has in the last 15 minutes. The NATS
+// server reports a denied subject to the connection's error handler instead.
 func (l *Locker) NoticeProblem() error { return l.notices.Problem() }

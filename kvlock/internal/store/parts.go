@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"fmt"
 	"strconv"
 	"sync"
 	"time"
@@ -61,7 +62,11 @@ func (s *Store) ReadParts(ctx context.Context, key string, names []PartName) ([]
 		})
 	}
 	readers.Wait()
-	return values, cmp.Or(errs...)
+	err := cmp.Or(errs...)
+	if hasCode(err, codeNoLeader) { // sidecars keep no copies of parts
+		err = fmt.Errorf("tickets cannot be read while JetStream's meta group has no leader; start a majority of the JetStream servers (%w)", err)
+	}
+	return values, err
 }
 
 func (w *Write) messageCount() int { return len(w.Parts) + 1 }
