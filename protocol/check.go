@@ -1,6 +1,7 @@
 package protocol
 
 import (
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"slices"
@@ -14,9 +15,10 @@ import (
 // maxEchoedRunes bounds how much of an unknown field's name an error repeats.
 const maxEchoedRunes = 64
 
-// Checked returns r with its key, prefix and after in Unicode NFC, or the first thing wrong with it.
+// Checked returns r with its key, prefix, after and pool in Unicode NFC, or the first thing wrong with it.
 func (r Request) Checked() (Request, *Error) {
 	r.Key, r.Prefix, r.After = norm.NFC.String(r.Key), norm.NFC.String(r.Prefix), norm.NFC.String(r.After)
+	r.Pool = normalPool(r.Pool)
 	if err := checkID(r.ID); err != nil {
 		return Request{}, err
 	}
@@ -26,10 +28,7 @@ func (r Request) Checked() (Request, *Error) {
 	if err := r.checkKey(); err != nil {
 		return r, err
 	}
-	if err := r.checkTicket(); err != nil {
-		return r, err
-	}
-	return r, r.checkCombination()
+	return r, cmp.Or(r.checkTicket(), r.checkCombination(), r.checkScheduling())
 }
 
 func checkID(id json.RawMessage) *Error {

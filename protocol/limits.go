@@ -16,10 +16,16 @@ const (
 	MaxTickets      = 100_000   // of one key
 	MaxToken        = 1<<53 - 1 // exact in every JSON parser
 
+	MaxPriority    = 100 // and the least is -MaxPriority
+	MaxMemberBytes = 64
+	MaxPoolBytes   = 4 << 10 // of all its names, of which it has at most MaxHolders
+	MaxStatusLimit = 1000
+
 	MaxNotifySubjectBytes = 256
 	MaxNotifyURLBytes     = 2048
 
-	maxNameBytes = 128
+	maxNameBytes    = 128
+	maxVersionBytes = 128
 )
 
 // Limits on times.

@@ -39,8 +39,12 @@ var numberLimits = []limit{
 	{"claim_ms", aTicket, 1000, 86_400_000},
 	{"wait_ms", aLock + `,"ticket":true,"owner":"o"`, 1, thirtyDays},
 	{"wait_ms", `"op":"await","key":"k","owner":"o"`, 0, 60_000},
+	{"weight", aLock + `,"slots":256`, 1, 256},
+	{"grace_ms", aLock, 0, thirtyDays},
+	{"priority", aLock + `,"wait_ms":1`, -100, 100},
 	{"slots", aLock, 1, 256},
 	{"limit", `"op":"list"`, 1, 10_000},
+	{"limit", `"op":"status","key":"k"`, 1, 1000},
 	{"token", `"op":"force_unlock","key":"k"`, 1, 1<<53 - 1},
 }
 

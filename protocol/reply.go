@@ -2,6 +2,7 @@ package protocol
 
 import (
 	"encoding/json"
+	"strings"
 	"time"
 )
 
@@ -47,6 +48,9 @@ const (
 	ReasonHeld    Reason = "held"     // by another holder, or kept for a waiter
 	ReasonMinHold Reason = "min_hold" // the last grant has ended, but its minimum hold has not
 	ReasonNotHeld Reason = "not_held"
+
+	ReasonGrace      Reason = "grace"      // the last grant has ended, but its grace has not
+	ReasonSuperseded Reason = "superseded" // a newer request has taken this one's place
 )
 
 // The reasons of a lost event.
@@ -82,6 +86,8 @@ type Reply struct {
 	Lease string `json:"lease,omitempty"`
 	Token uint64 `json:"token,omitempty"` // larger than that of every earlier grant on the key
 
+	Member string `json:"member,omitempty"` // the name that a grant has from its pool
+
 	// A grant is valid until the client's own send time plus Waited plus Remaining.
 	Remaining Millis `json:"remaining_ms,omitempty"`
 	Attempts  int    `json:"attempts,omitempty"`
@@ -95,6 +101,8 @@ type Reply struct {
 	Ended        Ending    `json:"ended,omitempty"`
 	MinHoldUntil time.Time `json:"min_hold_until,omitzero"` // with ReasonMinHold, by the NATS server's clock
 
+	GraceUntil time.Time `json:"grace_until,omitzero"` // with ReasonGrace, by the same clock
+
 	// Cancelled says that an unlock or cancel ended a wait or a ticket. The answering sidecar cannot see every wait on
 	// the others, so its absence proves nothing.
 	Cancelled bool `json:"cancelled,omitempty"`
@@ -105,6 +113,10 @@ type Reply struct {
 	Waiters     []Waiter `json:"waiters,omitzero"` // the first in line, in order
 	WaiterCount int      `json:"waiter_count,omitempty"`
 	TicketCount int      `json:"ticket_count,omitempty"` // how many of the waiters are tickets
+
+	Version string `json:"version,omitempty"` // of a status: it changes when the holders do, and not when they renew
+	// Incomplete says that a status with a limit lacks some waiters, as their sidecar did not answer or they did not fit.
+	Incomplete bool `json:"incomplete,omitempty"`
 
 	Locks []Status `json:"locks,omitzero"`
 	Next  string   `json:"next,omitempty"` // the After of the next page, while there is more
@@ -145,6 +157,7 @@ type Status struct {
 	Waiters     []Waiter `json:"waiters"`
 	WaiterCount int      `json:"waiter_count"`
 	TicketCount int      `json:"ticket_count,omitempty"` // how many of the waiters are tickets
+	Version     string   `json:"version,omitempty"`
 }
 
 // Holder is a grant as others see it.
@@ -155,14 +168,21 @@ type Holder struct {
 	Mode      Mode      `json:"mode"`
 	Slots     int       `json:"slots,omitempty"`
 	GrantedAt time.Time `json:"granted_at"`
-	Remaining Millis    `json:"remaining_ms"` // of the lease; once Ended is set, of the minimum hold
+	Remaining Millis    `json:"remaining_ms"` // of the lease; once Ended is set, of the minimum hold or the grace
 	Sidecar   string    `json:"sidecar"`      // the host of the sidecar that granted or bound it
 	PID       int       `json:"pid,omitempty"`
 	Bound     bool      `json:"bound,omitempty"`
 	Ticket    bool      `json:"ticket,omitempty"` // it was granted to a ticket
 
+	Member    string `json:"member,omitempty"`
+	Weight    int    `json:"weight,omitempty"`
+	Priority  int    `json:"priority,omitempty"`
+	Supersede bool   `json:"supersede,omitempty"`
+	Grace     Millis `json:"grace_ms,omitempty"`
+
 	MinHoldUntil time.Time `json:"min_hold_until,omitzero"` // while a minimum hold lasts
-	Ended        Ending    `json:"ended,omitempty"`         // set where only the minimum hold is left
+	GraceUntil   time.Time `json:"grace_until,omitzero"`    // while a grace runs
+	Ended        Ending    `json:"ended,omitempty"`         // set where only a minimum hold or a grace is left
 }
 
 // Waiter is a queued request, or a ticket, as others see it.
@@ -175,7 +195,32 @@ type Waiter struct {
 	Sidecar string `json:"sidecar"`
 	PID     int    `json:"pid,omitempty"`
 
+	Pool      Names  `json:"pool,omitempty"`
+	Weight    int    `json:"weight,omitempty"`
+	Priority  int    `json:"priority,omitempty"`
+	Supersede bool   `json:"supersede,omitempty"`
+	Grace     Millis `json:"grace_ms,omitempty"`
+
 	Ticket bool `json:"ticket,omitempty"`
 	Turn   bool `json:"turn,omitempty"`   // the key is being kept for this ticket
 	Absent bool `json:"absent,omitempty"` // the ticket has missed its turn, and is passed over until it asks again
+}
+
+// Names is the names of a pool, joined by commas, so that a Waiter can still be compared with ==. In JSON it is a list.
+type Names string
+
+// List returns the names.
+func (n Names) List() []string {
+	return strings.FieldsFunc(string(n), func(c rune) bool { return c == ',' })
+}
+
+// MarshalJSON writes a list of strings.
+func (n Names) MarshalJSON() ([]byte, error) { return json.Marshal(n.List()) }
+
+// UnmarshalJSON reads a list of strings.
+func (n *Names) UnmarshalJSON(data []byte) error {
+	var list []string
+	err := json.Unmarshal(data, &list)
+	*n = Names(strings.Join(list, ","))
+	return err
 }

@@ -24,10 +24,16 @@ type Request struct {
 
 	MaxAttempts  int     `json:"max_attempts,omitempty"`
 	AttemptDelay *Millis `json:"attempt_delay_ms,omitempty"` // nil is DefaultAttemptDelay; zero is no delay
-	Wait         Millis  `json:"wait_ms,omitempty"`          // how long to queue; for an await, how long to stay open
+	Wait         Millis  `json:"wait_ms,omitempty"`          // how long to queue; for an await or a status, how long to stay open
 
 	Mode  Mode `json:"mode,omitempty"`
 	Slots int  `json:"slots,omitempty"` // makes the key a semaphore; implies ModeShared
+
+	Priority  int      `json:"priority,omitempty"`  // a higher one goes first
+	Supersede bool     `json:"supersede,omitempty"` // ends the key's earlier waiter that also has it
+	Pool      []string `json:"pool,omitempty"`      // the grant gets the first of these names that is free; implies ModeShared
+	Weight    int      `json:"weight,omitempty"`    // how many of Slots the grant takes
+	Grace     Millis   `json:"grace_ms,omitempty"`  // the room stays taken this long after an expiry or a disconnect
 
 	Bind   bool `json:"bind,omitempty"`   // the sidecar renews the lock, and unlocks it when the connection closes
 	Events bool `json:"events,omitempty"` // send the waiting and lost events
@@ -41,9 +47,11 @@ type Request struct {
 	NotifySubject string `json:"notify_subject,omitempty"` // where the ready event is published; under ReadyPrefix
 	NotifyURL     string `json:"notify_url,omitempty"`     // where the ready event is posted
 
+	ChangedFrom string `json:"changed_from,omitempty"` // status: wait, for up to Wait, until the key's Version is another
+
 	Prefix string `json:"prefix,omitempty"`
 	After  string `json:"after,omitempty"` // the Next of the page before
-	Limit  int    `json:"limit,omitempty"`
+	Limit  int    `json:"limit,omitempty"` // of a list's keys, or of a status's waiters
 }
 
 // LeaseLength returns how long a lock request's first lease lasts, with the defaults applied.
@@ -78,8 +86,8 @@ func (r Request) Patience() time.Duration {
 	return r.Wait.Duration()
 }
 
-// Shared reports whether a lock request asks for a shared lock, by its mode or by its slots.
-func (r Request) Shared() bool { return r.Mode == ModeShared || r.Slots > 0 }
+// Shared reports whether a lock request asks for a shared lock, by its mode, its slots or its pool.
+func (r Request) Shared() bool { return r.Mode == ModeShared || r.Slots > 0 || len(r.Pool) > 0 }
 
 // ErrorReply returns the reply that answers r with err.
 func (r Request) ErrorReply(err *Error) Reply {

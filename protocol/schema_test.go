@@ -56,7 +56,7 @@ func TestSchemaTakesWhatTheParserTakes(t *testing.T) {
 func TestSchemaRefusesMistakes(t *testing.T) {
 	lines := []string{`{"op":"nope"}`, `{"op":"lock"}`, `{"op":"lock","key":""}`, `{` + aLock + `,"ttl":500}`, `{` + aLock + `,"mode":"read"}`}
 	for _, l := range numberLimits {
-		lines = append(lines, l.line(strconv.FormatInt(l.most+1, 10)), l.line("-1"), l.line(`"500"`))
+		lines = append(lines, l.line(strconv.FormatInt(l.most+1, 10)), l.line(strconv.FormatInt(min(l.least, 0)-1, 10)), l.line(`"500"`))
 	}
 	valid := requestValidator(t)
 	for _, line := range lines {
@@ -109,6 +109,7 @@ func infer[T any](t *testing.T, referred ...any) *jsonschema.Schema {
 		reflect.TypeFor[json.RawMessage](): {Types: []string{"string", "number"}},
 		reflect.TypeFor[time.Time]():       {Type: "string", Format: "date-time"},
 		reflect.TypeFor[protocol.Millis](): {Type: "number", Minimum: new(0.0)},
+		reflect.TypeFor[protocol.Names]():  {Type: "array", Items: &jsonschema.Schema{Type: "string"}},
 		reflect.TypeFor[protocol.Mode]():   {Type: "string", Enum: []any{protocol.ModeExclusive, protocol.ModeShared}},
 		reflect.TypeFor[protocol.Result](): {Type: "string", Enum: []any{protocol.ResultSuccess, protocol.ResultFailure, protocol.ResultError, protocol.ResultPending}},
 	}
@@ -156,6 +157,10 @@ func requestSchema(t *testing.T, op protocol.Op) *jsonschema.Schema {
 	if op == protocol.OpLock {
 		s.Properties["notify_subject"].MaxLength = new(protocol.MaxNotifySubjectBytes)
 		s.Properties["notify_url"].MaxLength = new(protocol.MaxNotifyURLBytes)
+		s.Properties["pool"].MinItems, s.Properties["pool"].MaxItems = new(1), new(protocol.MaxHolders)
+	}
+	if op == protocol.OpStatus {
+		s.Properties["limit"].Maximum = new(float64(protocol.MaxStatusLimit))
 	}
 	if op == protocol.OpAwait {
 		s.Required = append(s.Required, "owner")

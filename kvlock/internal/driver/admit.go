@@ -2,6 +2,7 @@ package driver
 
 import (
 	"slices"
+	"sync"
 
 	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
@@ -15,12 +16,15 @@ func (d *Driver) admit() input {
 	for _, r := range d.requests.due {
 		if r.Op == protocol.OpLock {
 			in.locks = append(in.locks, r)
-		} else if len(in.tickets.awaits) < maxTicketRequests {
+		} else if r.Op == protocol.OpAwait && len(in.tickets.awaits) < maxTicketRequests {
 			in.tickets.awaits = append(in.tickets.awaits, r)
 		}
 	}
+	status := sync.OnceValue(func() protocol.Status { return d.view().Status(d.Key) })
+	in.needsRead = !d.serveObservers(status)
 	var earlier order
-	cancels, tickets := 0, d.snapshot.record.Tickets.Any() && !d.node.NoBatches
+	stored := d.snapshot.record
+	cancels, tickets := 0, (stored.Tickets.Any() || stored.SupersededUntil != 0) && !d.node.NoBatches
 	for i, r := range d.requests.inbox {
 		k := r.kind(tickets)
 		tickets = tickets || k == kindTicket
@@ -33,7 +37,7 @@ func (d *Driver) admit() input {
 			in.tickets.holdBack(r)
 			k, in.backlog = everyKind, true
 		case k == kindStatus:
-			in.needsRead = !d.answerStatus(r) || in.needsRead
+			in.needsRead = !d.serveStatus(r, status) || in.needsRead
 		case k == kindChange:
 			in.changes = append(in.changes, r)
 		case k == kindTicket:
@@ -48,7 +52,7 @@ func (d *Driver) admit() input {
 			}
 			in.locks = append(in.locks, r)
 		}
-		if !r.answered && i < len(d.requests.inbox)-1 {
+		if !r.started && i < len(d.requests.inbox)-1 {
 			earlier.note(r, k)
 		}
 	}
@@ -71,18 +75,6 @@ func (d *Driver) listsCancel(r *Request, k kind) bool {
 		return false // so that thousands of tickets can be cancelled in a few writes
 	}
 	return r.Op == protocol.OpCancel || r.cancels() != "" && stored.ByLease(r.lease) == nil
-}
-
-// answerStatus reports whether the snapshot was fresh enough to answer from.
-func (d *Driver) answerStatus(r *Request) bool {
-	if !d.freshSince(r.arrived) {
-		return false
-	}
-	status := d.view().Status(d.Key)
-	d.answer(r, protocol.Reply{
-		Result: protocol.ResultSuccess, Holders: status.Holders, Waiters: status.Waiters, WaiterCount: status.WaiterCount, TicketCount: status.TicketCount,
-	})
-	return true
 }
 
 // view returns the key as it stands, with this sidecar's waiters as they are now.

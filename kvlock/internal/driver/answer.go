@@ -136,8 +136,11 @@ func (d *Driver) refusal(r *Request, view *rules.Draft, reply protocol.Reply) pr
 	if reply.Result != "" && r.queues() {
 		reply.WaiterCount-- // it is leaving
 	}
-	if until != 0 {
+	switch reason {
+	case protocol.ReasonMinHold:
 		reply.MinHoldUntil = until.Shown()
+	case protocol.ReasonGrace:
+		reply.GraceUntil = until.Shown()
 	}
 	return reply
 }
@@ -148,7 +151,7 @@ func (d *Driver) answerOverdue(r *Request) {
 		d.cancelAmong(slices.Concat(d.mayBeWaiting(lease), d.requests.inbox), lease, r)
 	}
 	if r.started && r.contender != nil && !r.contender.grant.mayExist() {
-		if view := d.view(); view.ByLease(r.lease) == nil && !view.AdmitsSoon(r.requester(), rules.Place{}) {
+		if view := d.view(); view.ByLease(r.lease) == nil && !view.AdmitsSoon(r.requester(), rules.First) {
 			d.answer(r, d.refusal(r, view, timedOut))
 		}
 	}
@@ -170,10 +173,11 @@ func (d *Driver) answer(r *Request, reply protocol.Reply) {
 	}
 	d.requests.remove(r)
 	d.awaits.remove(r)
+	delete(d.observers.open, r)
 	delete(r.session.open, r)
 	d.cleanup.keepTrying(d.timer.now, 0)
 	if r.contender != nil && d.contenders.leave(r, d.node) {
-		d.cleanup.planGiveBack(&r.contender.grant, d.timer.now, max(r.LeaseLength(), r.MinHold.Duration()))
+		d.cleanup.planGiveBack(&r.contender.grant, d.timer.now, max(r.LeaseLength()+r.Grace.Duration(), r.MinHold.Duration()))
 	}
 	d.tell(r, reply)
 }

@@ -83,7 +83,8 @@ func (as *awaits) changed(r *record.Record) (changed []*Request) {
 	}
 	slices.Sort(numbers)
 	for _, number := range slices.Compact(numbers) {
-		if i, inFront := record.FindTicket(now.Front, number); !inFront || now.Front[i].Absent || number < now.CancelledBelow {
+		if i, inFront := record.FindTicket(now.Front, number); !inFront || now.Front[i].Absent || now.Front[i].Since <= now.CancelledUpTo ||
+			now.Front[i].Supersede && number != r.Newest.Ticket {
 			changed = append(changed, as.byTicket[number]...)
 		}
 	}

@@ -28,6 +28,9 @@ const (
 	listWithEventsWithin = 10 * time.Millisecond
 	maxUnlisted          = 128 // this many are written at once
 
+	// supersedeWithin is how soon a request with supersede must reach the store. A record lingers for longer.
+	supersedeWithin = 8 * time.Second
+
 	// maxTicketRequests is how many requests about tickets one fold looks at, of each sort.
 	maxTicketRequests = 256
 

@@ -8,6 +8,7 @@ import (
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/protocol"
 )
 
 // exactAhead is how many waiters a ticket's position counts one by one.
@@ -20,6 +21,7 @@ type contender struct {
 	place    *list.Element // set while any of the requests queues
 	grant    unannounced
 	ofOwner  record.Lease // see ownersLeases
+	named    bool         // it has supersede, and an acknowledged write has named it as the newest
 }
 
 // ownersLeases returns what a cancel by the contender's owner stores. It is a digest, so it is worked out only once.
@@ -33,8 +35,14 @@ func (c *contender) ownersLeases() record.Lease {
 // contenders are this sidecar's lock requests for the key. They know nothing of the store.
 type contenders struct {
 	byLease map[record.Lease]*contender
-	queue   list.List     // of *contender; Since rises strictly from front to back
-	listBy  clock.Instant // when the record must list the new waiters; 0 if it has them all
+	queue   list.List             // of *contender; the rank rises strictly from front to back
+	lastOf  map[int]*list.Element // the last in the queue of each priority that it has
+	latest  clock.Time            // the Since of the last to be queued
+
+	superseding []*contender // those in the queue that have supersede, in order of arrival
+	scheduling  int          // how many in the queue need record.FeatureScheduling
+
+	listBy clock.Instant // when the record must list the new waiters; 0 if it has them all
 }
 
 // join adds a lock request, once. If its lease is waiting on other terms, it returns the field that differs.
@@ -54,6 +62,7 @@ func (cs *contenders) join(r *Request, node *Node, now clock.Instant) (differs s
 	}
 	r.contender, c.requests = c, append(c.requests, r)
 	if r.queues() && c.place == nil {
+		c.Priority, c.Supersede = r.Priority, r.Supersede // the lease's first request may not have queued
 		cs.enqueue(c, node.Clock.At(r.arrived).Middle())
 		node.Waiters++
 		if r.Events {
@@ -64,11 +73,43 @@ func (cs *contenders) join(r *Request, node *Node, now clock.Instant) (differs s
 }
 
 func (cs *contenders) enqueue(c *contender, arrived clock.Time) {
-	c.Since = arrived
-	if last := cs.queue.Back(); last != nil {
-		c.Since = max(c.Since, last.Value.(*contender).Since+1)
+	if c.Since = arrived; cs.queue.Len() > 0 {
+		c.Since = max(arrived, cs.latest+1)
 	}
-	c.place = cs.queue.PushBack(c)
+	if cs.lastOf == nil {
+		cs.lastOf = map[int]*list.Element{}
+	}
+	var ahead *list.Element
+	for priority := c.Priority; ahead == nil && priority <= protocol.MaxPriority && cs.queue.Len() > 0; priority++ {
+		ahead = cs.lastOf[priority]
+	}
+	if ahead == nil {
+		c.place = cs.queue.PushFront(c)
+	} else {
+		c.place = cs.queue.InsertAfter(c, ahead)
+	}
+	cs.lastOf[c.Priority], cs.latest = c.place, c.Since
+	if c.Supersede {
+		cs.superseding = append(cs.superseding, c)
+	}
+	if c.Schedules() {
+		cs.scheduling++
+	}
+}
+
+func (cs *contenders) dequeue(c *contender) {
+	if before := c.place.Prev(); cs.lastOf[c.Priority] == c.place {
+		if delete(cs.lastOf, c.Priority); before != nil && before.Value.(*contender).Priority == c.Priority {
+			cs.lastOf[c.Priority] = before
+		}
+	}
+	cs.queue.Remove(c.place)
+	if c.place = nil; c.Supersede {
+		cs.superseding = slices.DeleteFunc(cs.superseding, func(other *contender) bool { return other == c })
+	}
+	if c.Schedules() {
+		cs.scheduling--
+	}
 }
 
 // earliest takes 0 for no time.
@@ -84,8 +125,7 @@ func (cs *contenders) leave(r *Request, node *Node) (last bool) {
 	c := r.contender
 	c.requests = slices.DeleteFunc(c.requests, func(other *Request) bool { return other == r })
 	if c.place != nil && !slices.ContainsFunc(c.requests, (*Request).queues) {
-		cs.queue.Remove(c.place)
-		c.place = nil
+		cs.dequeue(c)
 		node.Waiters--
 	}
 	if len(c.requests) == 0 {
@@ -105,10 +145,10 @@ func (cs *contenders) waiting(served map[*contender]bool) iter.Seq[*contender] {
 	}
 }
 
-// before returns how many wait that arrived before a time, without the contenders in served. Beyond exactAhead it estimates.
-func (cs *contenders) before(since clock.Time, served map[*contender]bool) (count int) {
+// before returns how many wait ahead of a rank, without the contenders in served. Beyond exactAhead it estimates.
+func (cs *contenders) before(rank record.Rank, served map[*contender]bool) (count int) {
 	for c := range cs.waiting(served) {
-		if c.Since >= since {
+		if c.Rank() >= rank {
 			break
 		}
 		if count++; count > exactAhead {
@@ -123,15 +163,20 @@ func (cs *contenders) stored(node *Node, served map[*contender]bool) record.Queu
 	queue := record.Queue{ID: node.ID, Sidecar: node.Name}
 	for c := range cs.waiting(served) {
 		if len(queue.Waiters) == rules.MaxListed {
-			queue.More, queue.MoreSince = cs.queue.Len()-rules.MaxListed, c.Since
+			queue.More, queue.MoreSince, queue.MorePriority = cs.queue.Len()-rules.MaxListed, c.Since, c.Priority
 			break
 		}
 		queue.Waiters = append(queue.Waiters, c.Waiter)
 	}
+	scheduling := cs.scheduling
 	for c := range served {
 		if c.place != nil && queue.MoreSince != 0 {
 			queue.More--
 		}
+		if c.place != nil && c.Schedules() {
+			scheduling--
+		}
 	}
+	queue.Schedules = scheduling > 0
 	return queue
 }

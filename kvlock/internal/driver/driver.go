@@ -52,6 +52,7 @@ type Driver struct {
 	contenders  contenders  // the lock requests among them, by lease and in queue order
 	attachments attachments // the grants that connections have bound or watch
 	awaits      awaits      // the awaits among them, by ticket
+	observers   observers   // the status requests among them that wait for a change
 	snapshot    snapshot    // the record as last seen
 	parts       parts       // the tickets' entries and pages as last seen
 	duty        duty        // the timers and notices of tickets
@@ -83,10 +84,10 @@ func (d *Driver) Withdraw(now clock.Instant, r *Request) {
 	d.answer(r, r.withdrawn(now))
 }
 
-// Stop ends the lock requests, the awaits and the renewals, and releases no grant that a client knows of. Other requests are finished as usual.
+// Stop ends the lock requests, the other waits and the renewals, and releases no grant that a client knows of. Other requests are finished as usual.
 func (d *Driver) Stop(now clock.Instant, why string) {
 	d.timer.now, d.stopped, d.duty.wake = now, true, clock.Never
-	d.failOpen((*Request).wantsKey, protocol.CodeUnavailable, why)
+	d.failOpen((*Request).waitsOnKey, protocol.CodeUnavailable, why)
 	d.attachments.removeAll()
 }
 

@@ -42,7 +42,8 @@ type plan struct {
 	write bool // the verdicts count only once the draft is written
 	read  bool // something waits for a fresher snapshot
 
-	served      map[*contender]bool // the contenders that hold the key in the draft
+	served      map[*contender]bool // the contenders that leave the queue in the draft, mostly as they hold the key
+	named       *contender          // the one that the draft names as the newest with supersede
 	hasQueue    bool                // the draft has a queue of this sidecar
 	queueChange rules.Urgency
 	listBy      clock.Instant // the new value of contenders.listBy
@@ -148,6 +149,7 @@ func (p *plan) termsOf(r *Request) rules.Terms {
 func (p *plan) succeed(kind verdictKind, r *Request, h *record.Holder) {
 	reply := protocol.Reply{
 		Result: protocol.ResultSuccess, State: protocol.StateFinished, Owner: h.Owner, Lease: r.Lease, Token: h.Token, Repeated: kind == repeated,
+		Member: h.Member,
 	}
 	if kind != renewed {
 		reply.Previous = rules.ShowPrevious(h)

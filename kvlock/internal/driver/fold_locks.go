@@ -13,6 +13,7 @@ func (p *plan) foldLocks() {
 		return
 	}
 	p.foldHolding()
+	p.foldSupersede()
 	p.dropDeadQueues()
 	first := p.grantToQueue()
 	behind := rules.Behind(p.node.ID)
@@ -63,7 +64,7 @@ func (p *plan) grantToQueue() *contender {
 }
 
 func (p *plan) placeOf(c *contender) rules.Place {
-	return rules.Place{Queue: p.node.ID, Since: c.Since}
+	return rules.Place{Queue: p.node.ID, Rank: c.Rank()}
 }
 
 // grant answers one request. Any others of its lease are served as repeats by the next fold.

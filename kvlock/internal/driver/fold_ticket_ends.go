@@ -32,6 +32,9 @@ func (p *plan) foldTicketEnd(r *Request) {
 		p.reply(r, r.failure(protocol.CodeUnavailable, "",
 			"the store's answer was lost; the ticket that this request found has ended, by this request or otherwise"))
 	case found.Ticket == nil:
+		if found.Outcome == record.Superseded && r.Op == protocol.OpUnlock {
+			p.draft.ForgetSuperseded(r.Owner)
+		}
 		p.foldChange(r)
 	case r.Op == protocol.OpUnlock:
 		p.draft.RemoveTicket(found.Ticket, r.id)

@@ -40,7 +40,7 @@ func (p *plan) foldTicketRequests() {
 	for _, r := range p.tickets.locks {
 		found, known := p.draft.LookUp(r.Owner)
 		if found.Ticket == nil && found.Holder == nil {
-			known = p.draft.ReadyToAdd() && known
+			known = p.draft.ReadyToAdd(r.Priority) && known
 		}
 		if blocked = blocked || !known || p.draft.PartsFull(); !blocked {
 			p.ask(r, found)
@@ -84,7 +84,8 @@ func (p *plan) ask(r *Request, found rules.Found) {
 			a.changes = p.parts.changesAt(name, a.changes)
 		}
 		p.asking = append(p.asking, a)
-	case r.Op == protocol.OpAwait, found.Outcome != "" && found.Number == r.ticket.number: // the lock's own earlier write made it
+	case r.Op == protocol.OpAwait, found.Outcome == record.Superseded, // an old request must not come back as the newest
+		found.Outcome != "" && found.Number == r.ticket.number: // the lock's own earlier write made it
 		p.reply(r, ticketEnded(r, found.Outcome, p.now))
 	default:
 		p.addTicket(r)
@@ -106,6 +107,8 @@ func ticketEnded(r *Request, outcome record.Outcome, now clock.Instant) protocol
 	switch outcome {
 	case record.TimedOut:
 		reply.State = protocol.StateTimeout
+	case record.Superseded:
+		reply.Reason = protocol.ReasonSuperseded
 	case "":
 		reply.State, reply.Reason = protocol.StateFinished, protocol.ReasonNotHeld
 	}
@@ -120,6 +123,9 @@ func (p *plan) addTicket(r *Request) {
 	case p.mayHaveHadItsGrant(r):
 		p.reply(r, r.failure(protocol.CodeUnavailable, "",
 			"the store's answer was lost, so this request's ticket may have been made, granted and unlocked since; repeat it to take a new one"))
+	case r.Supersede && p.draft.Overtaken(arrived):
+		p.draft.RefuseSuperseded(r.Owner)
+		p.reply(r, ticketEnded(r, record.Superseded, p.now))
 	case p.node.BucketFull:
 		p.reply(r, r.failure(protocol.CodeOverloaded, "", bucketFull))
 	case p.draft.TicketsFull():
@@ -132,6 +138,9 @@ func (p *plan) addTicket(r *Request) {
 			Claim: record.MillisOf(r.ClaimTime()),
 		}
 		p.draft.AddTicket(t, record.Target{Subject: r.NotifySubject, URL: r.NotifyURL})
+		if r.Supersede {
+			p.draft.Supersede("", t.Number, arrived)
+		}
 		p.asking = append(p.asking, asking{request: r, ticket: t, made: true})
 	}
 }

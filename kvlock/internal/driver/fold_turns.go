@@ -86,9 +86,13 @@ func (p *plan) answerAsking(a asking) {
 	if a.forTurn {
 		return
 	}
+	if p.draft.Superseded(a.ticket) { // by a later request of this fold
+		p.reply(r, ticketEnded(r, record.Superseded, p.now))
+		return
+	}
 	p.verdicts = append(p.verdicts, verdict{kind: pending, request: r, asking: a, ticket: a.madeNumber(), reply: protocol.Reply{
 		Result: protocol.ResultPending, State: protocol.StateWaiting, Owner: r.Owner, Queued: protocol.MillisOf(p.draft.Queued(a.ticket)),
-		Position: p.draft.Position(a.ticket, p.node.ID, p.contenders.before(a.ticket.Since, p.served)),
+		Position: p.draft.Position(a.ticket, p.node.ID, p.contenders.before(a.ticket.Rank(), p.served)),
 	}})
 }
 

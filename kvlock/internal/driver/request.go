@@ -2,6 +2,7 @@ package driver
 
 import (
 	"cmp"
+	"strings"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
@@ -55,11 +56,13 @@ func newRequest(node *Node, now clock.Instant, session *Session, request protoco
 func bySerial(a, b *Request) int { return cmp.Compare(a.serial, b.serial) }
 
 // queues reports whether a request is an ordinary waiter.
-func (r *Request) queues() bool { return r.Wait > 0 && !r.asksForTicket() }
+func (r *Request) queues() bool { return r.Wait > 0 && r.Op == protocol.OpLock && !r.Ticket }
 
 func (r *Request) asksForTicket() bool { return r.Ticket || r.Op == protocol.OpAwait }
 
 func (r *Request) wantsKey() bool { return r.Op == protocol.OpLock || r.Op == protocol.OpAwait }
+
+func (r *Request) waitsOnKey() bool { return r.wantsKey() || r.Wait > 0 }
 
 func (r *Request) grants() bool { return r.wantsKey() || r.Op == protocol.OpRenew }
 
@@ -93,7 +96,14 @@ func (r *Request) names(lease record.Lease) bool {
 }
 
 func (r *Request) requester() record.Requester {
-	return record.Requester{Owner: r.Owner, Note: r.Note, Shared: r.Shared(), Slots: r.Slots, PID: r.session.pid}
+	asker := record.Requester{
+		Owner: r.Owner, Note: r.Note, Shared: r.Shared(), Slots: r.Slots, PID: r.session.pid,
+		Priority: r.Priority, Supersede: r.Supersede, Pool: strings.Join(r.Pool, ","), Grace: record.Millis(r.Grace),
+	}
+	if r.Weight > 1 { // a weight of 1 is the default, and keeps the key in format 1
+		asker.Weight = r.Weight
+	}
+	return asker
 }
 
 func (r *Request) waited(now clock.Instant) protocol.Millis {
@@ -110,6 +120,15 @@ func (r *Request) withdrawn(now clock.Instant) protocol.Reply {
 		return r.failure(protocol.CodeUnavailable, "", "the request was given up before the store answered")
 	}
 	return protocol.Reply{Result: protocol.ResultFailure, State: protocol.StateCancelled, Attempts: r.attempts, Waited: r.waited(now)}
+}
+
+func (r *Request) superseded(now clock.Instant) protocol.Reply {
+	return protocol.Reply{Result: protocol.ResultFailure, State: protocol.StateCancelled, Reason: protocol.ReasonSuperseded, Attempts: r.attempts, Waited: r.waited(now)}
+}
+
+func (r *Request) placeLost() protocol.Reply {
+	return r.failure(protocol.CodeUnavailable, "",
+		"this sidecar was out of touch with the store, so a newer request with supersede may have come and gone; send this one again only if it is still the newest")
 }
 
 // differs returns the answer to a lock request whose lease is in use with another value of a field.

@@ -49,10 +49,10 @@ func (s *Session) Close(now clock.Instant) (touched []*Driver) {
 	return s.Abandon(now)
 }
 
-// Abandon withdraws the session's lock requests and awaits, and stops its renewals. The caller steps the drivers that it returns.
+// Abandon withdraws the session's lock requests and other waits, and stops its renewals. The caller steps the drivers that it returns.
 func (s *Session) Abandon(now clock.Instant) (touched []*Driver) {
 	for _, r := range slices.SortedFunc(maps.Keys(s.open), bySerial) {
-		if d := s.open[r]; r.wantsKey() || r.Bind {
+		if d := s.open[r]; r.waitsOnKey() || r.Bind {
 			d.Withdraw(now, r)
 			touched = append(touched, d)
 		}

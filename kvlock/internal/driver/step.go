@@ -58,7 +58,7 @@ func (d *Driver) busy() bool {
 
 // awaitsChange reports whether a client of this sidecar is waiting for another sidecar's write.
 func (d *Driver) awaitsChange() bool {
-	return d.contenders.queue.Len() > 0 || len(d.awaits.byTicket) > 0 || d.attachments.anyWatched()
+	return d.contenders.queue.Len() > 0 || len(d.awaits.byTicket) > 0 || len(d.observers.open) > 0 || d.attachments.anyWatched()
 }
 
 // work makes one move, and reports whether another may be possible at once.

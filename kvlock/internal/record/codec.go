@@ -23,7 +23,7 @@ const (
 // Feature names a part of a record that a writer could break by ignoring it.
 type Feature string
 
-var knownFeatures = []Feature{FeatureTickets}
+var knownFeatures = []Feature{FeatureTickets, FeatureScheduling}
 
 const maxToken = 1<<53 - 1
 
@@ -90,10 +90,10 @@ func (r *Record) check() error {
 	if r.Version < formatPlain {
 		return errors.New("no format version")
 	}
-	last := r.KeepUntil
+	last := max(r.KeepUntil, r.SupersededUntil)
 	for i := range r.Holders {
 		h := &r.Holders[i]
-		last = max(last, h.EndsAt, h.HardEnd, h.HoldUntil)
+		last = max(last, h.EndsAt, h.HardEnd, h.HoldUntil, h.GraceUntil, h.EndsAt.Add(h.Grace.Duration()))
 		if h.Lease == "" || h.EndsAt <= 0 || h.Token > maxToken || h.Index < 0 || h.Index >= MaxGrantsPerWrite {
 			return errors.New("a holder lacks a lease, an end or a token")
 		}

@@ -63,8 +63,9 @@ type Outcome string
 
 // The outcomes.
 const (
-	TimedOut  Outcome = "timeout"
-	Cancelled Outcome = "cancelled"
+	TimedOut   Outcome = "timeout"
+	Cancelled  Outcome = "cancelled"
+	Superseded Outcome = "superseded"
 )
 
 // Empty reports whether the part has nothing in it.

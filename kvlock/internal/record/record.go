@@ -31,6 +31,11 @@ type Record struct {
 	Last    Last     `json:"last,omitzero"`
 	Tickets Tickets  `json:"tickets,omitzero"`
 
+	Members MemberEnds `json:"members,omitempty"` // what Last is for the whole key, for each member of a pool
+	Newest  Newest     `json:"newest,omitzero"`
+	// SupersededUntil is until when some owner's entry may say "superseded", which an unlock must then erase.
+	SupersededUntil clock.Time `json:"superseded_until,omitzero"`
+
 	Ended     Endings `json:"ended,omitzero"`     // the last grants that ended
 	Cancelled Endings `json:"cancelled,omitzero"` // the last cancels, and unlocks that found no grant
 
@@ -53,6 +58,15 @@ type Requester struct {
 	Shared bool   `json:"shared,omitzero"`
 	Slots  int    `json:"slots,omitzero"`
 	PID    int    `json:"pid,omitzero"`
+
+	Priority  int    `json:"priority,omitzero"`
+	Supersede bool   `json:"supersede,omitzero"`
+	Weight    int    `json:"weight,omitzero"` // 0 for 1
+	Grace     Millis `json:"grace_ms,omitzero"`
+
+	// Pool is its names, joined by commas. A holder keeps only their digest, or 256 holders would store them 256 times.
+	Pool       string `json:"pool,omitzero"`
+	PoolDigest Lease  `json:"pool_digest,omitzero"`
 }
 
 // Holder is a grant. One that has ended stays listed for as long as it still keeps others out.
@@ -72,6 +86,9 @@ type Holder struct {
 	EndsAt    clock.Time `json:"ends_at"` // only grows, and never passes HardEnd
 	HardEnd   clock.Time `json:"hard_end,omitzero"`
 	HoldUntil clock.Time `json:"hold_until,omitzero"` // the end of the minimum hold
+
+	GraceUntil clock.Time `json:"grace_until,omitzero"` // set when the grant expires or is disconnected
+	Member     string     `json:"member,omitzero"`
 
 	Ticket   Collected `json:"ticket,omitzero"`
 	Previous Previous  `json:"previous,omitzero"`
@@ -116,6 +133,9 @@ type Queue struct {
 	// The rest are only counted. Together they keep later requests out as one exclusive waiter would.
 	More      int        `json:"more,omitzero"`
 	MoreSince clock.Time `json:"more_since,omitzero"` // when the first of them arrived
+
+	MorePriority int  `json:"more_priority,omitzero"` // of the first of them
+	Schedules    bool `json:"schedules,omitzero"`     // some waiter, listed or not, needs FeatureScheduling
 
 	// Challenged is when another sidecar asked this one to show that it is alive, by writing its queue again.
 	Challenged clock.Time `json:"challenged,omitzero"`

@@ -1,6 +1,9 @@
 package record
 
-import "slices"
+import (
+	"math"
+	"slices"
+)
 
 const maxSpans = 16
 
@@ -30,6 +33,16 @@ func (s Spans) Has(page uint64) bool {
 	return found && next == page
 }
 
+// Between returns how many pages of the set are from one page up to, but not including, another.
+func (s Spans) Between(from, to uint64) (count int) {
+	for _, span := range s {
+		if first, end := max(span.First, from), min(span.Last+1, to); first < end {
+			count += int(end - first)
+		}
+	}
+	return count
+}
+
 // With returns the set with a page added.
 func (s Spans) With(page uint64) Spans {
 	if s.Has(page) {
@@ -55,7 +68,7 @@ func (s Spans) Without(page uint64) (rest Spans) {
 	return rest.joined()
 }
 
-// joined joins the spans that touch, and then the closest ones until few enough are left.
+// joined joins the spans that touch, and then the closest ones until few enough are left. Each priority keeps its own.
 func (s Spans) joined() Spans {
 	gap := func(i int) uint64 { return s[i].First - s[i-1].Last }
 	for len(s) > 1 {
@@ -65,7 +78,7 @@ func (s Spans) joined() Spans {
 				closest = i
 			}
 		}
-		if gap(closest) > 1 && len(s) <= maxSpans {
+		if gap(closest) > 1 && len(s) <= maxSpans || !samePriority(s[closest].First*PageSize, s[closest-1].Last*PageSize) {
 			break
 		}
 		s[closest-1].Last = s[closest].Last
@@ -76,7 +89,7 @@ func (s Spans) joined() Spans {
 
 func (s Spans) valid() bool {
 	for i, span := range s {
-		if span.First == 0 || span.First > span.Last || span.Last > maxToken || i > 0 && s[i-1].Last >= span.First {
+		if span.First == 0 || span.First > span.Last || span.Last > math.MaxInt64/PageSize || !samePriority(span.First*PageSize, span.Last*PageSize) || i > 0 && s[i-1].Last >= span.First {
 			return false
 		}
 	}

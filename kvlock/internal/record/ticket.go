@@ -16,14 +16,15 @@ type Tickets struct {
 	Front   []Ticket `json:"front,omitempty"` // in the order of their numbers
 	Backlog Backlog  `json:"backlog,omitzero"`
 
-	// Next is the next ticket's number. It starts at the server's time, so a key never uses a number twice.
-	Next   uint64     `json:"next"`
+	// Next has the next number for each priority in use. Each starts from the server's time, so a key never uses a number twice.
+	Next   []uint64   `json:"next"`
 	Latest clock.Time `json:"latest"` // the Since of the newest ticket
 	Until  clock.Time `json:"until"`  // no ticket lasts longer
 
-	// CancelledBelow cancels every ticket with a lower number at once. They are removed bit by bit afterwards.
-	CancelledBelow uint64     `json:"cancelled_below,omitzero"`
-	CancelledAt    clock.Time `json:"cancelled_at,omitzero"`
+	// CancelledUpTo cancels at once every ticket whose Since is no later. They are removed bit by bit afterwards.
+	CancelledUpTo clock.Time `json:"cancelled_up_to,omitzero"`
+	CancelledAt   clock.Time `json:"cancelled_at,omitzero"`
+	Schedules     bool       `json:"schedules,omitzero"` // some ticket has needed FeatureScheduling
 
 	Changes Changes `json:"changes"`
 	Writer  string  `json:"writer"` // the id of the sidecar that wrote the record, which is in charge of timers and notices
@@ -33,11 +34,25 @@ type Tickets struct {
 // Any reports whether a ticket is listed.
 func (ts *Tickets) Any() bool { return len(ts.Front) > 0 || ts.Backlog.Count > 0 }
 
+// NextNumber returns the number that the next ticket of a priority gets.
+func (ts *Tickets) NextNumber(priority int, now clock.Time) uint64 {
+	first := firstNumber(priority)
+	if i := slices.IndexFunc(ts.Next, func(n uint64) bool { return samePriority(n, first) }); i >= 0 {
+		return ts.Next[i]
+	}
+	return first + uint64(now)
+}
+
+// SetNextNumber replaces the next number of one priority.
+func (ts *Tickets) SetNextNumber(next uint64) {
+	ts.Next = append(slices.DeleteFunc(slices.Clone(ts.Next), func(n uint64) bool { return samePriority(n, next) }), next)
+}
+
 // Ticket is an owner's place in the queue, and the terms of the grant that it waits for.
 type Ticket struct {
 	Requester
 	Number  uint64     `json:"n"`
-	Since   clock.Time `json:"since"` // rises with Number
+	Since   clock.Time `json:"since"` // is later for each new ticket
 	Until   clock.Time `json:"until"`
 	Sidecar string     `json:"sidecar"`
 
@@ -48,6 +63,7 @@ type Ticket struct {
 	Notify      bool   `json:"notify,omitzero"` // its entry says where
 
 	Turn     clock.Time `json:"turn,omitzero"`     // since when the key has been kept for it
+	Member   string     `json:"member,omitzero"`   // of its pool, which that turn keeps for it
 	Restarts int        `json:"restarts,omitzero"` // of that turn
 	Absent   bool       `json:"absent,omitzero"`   // it has missed its turn, and has not asked since
 	Unknown  Unknown    `json:",embed"`
@@ -74,13 +90,13 @@ type Collected struct {
 // Backlog sums up the tickets that are in pages.
 type Backlog struct {
 	Count     int   `json:"count"`
-	Cancelled int   `json:"cancelled,omitzero"` // how many of them are below CancelledBelow
+	Cancelled int   `json:"cancelled,omitzero"` // how many of them are cancelled by CancelledUpTo
 	Pages     Spans `json:"pages"`              // every page that has a ticket, and perhaps some that have none
 
-	// The tickets that wait in pages have at least the number From, and arrived at Since or later.
+	// The tickets that wait in pages have at least the number From, and at least the rank Rank.
 	// From is 0 if none waits: all are absent or have ended.
-	From  uint64     `json:"from,omitzero"`
-	Since clock.Time `json:"since,omitzero"`
+	From uint64 `json:"from,omitzero"`
+	Rank Rank   `json:"rank,omitzero"`
 
 	Timeout clock.Time `json:"timeout"` // no ticket in a page ends earlier
 	Sweep   Sweep      `json:"sweep,omitzero"`
@@ -124,7 +140,7 @@ func (c *Changes) Since(count uint64) (numbers []uint64, complete bool) {
 
 func (ts *Tickets) check() error {
 	b := &ts.Backlog
-	if ts.Until > latestTime || b.Count < 0 || !b.Pages.valid() || !inOrder(ts.Front) || ts.Any() && ts.Next < PageSize {
+	if ts.Until > latestTime || b.Count < 0 || !b.Pages.valid() || !inOrder(ts.Front) {
 		return errors.New("the tickets are out of order or out of range")
 	}
 	return nil

@@ -7,15 +7,15 @@ import (
 )
 
 // maxHolderBytes is the size of a stored holder whose texts are all at their limits, and all need escaping.
-const maxHolderBytes = 6*(2*protocol.MaxOwnerBytes+protocol.MaxNoteBytes) + 1024
+const maxHolderBytes = 6*(2*protocol.MaxOwnerBytes+protocol.MaxNoteBytes) + 2*protocol.MaxMemberBytes + 1200
 
 // maxGrowthOnGrant is how much larger a holder can be than the ticket that it was.
 const maxGrowthOnGrant = 6*protocol.MaxOwnerBytes + 256
 
 // occupancy is a set of requesters, reduced to what decides whether they can all hold the key at once.
 type occupancy struct {
-	count int
-	limit int // the smallest number of holders that any of them allows
+	count int // the sum of their weights
+	limit int // the smallest sum that any of them allows
 }
 
 func (o occupancy) with(r record.Requester) occupancy {
@@ -28,14 +28,21 @@ func (o occupancy) with(r record.Requester) occupancy {
 	if o.count > 0 {
 		limit = min(limit, o.limit)
 	}
-	return occupancy{count: o.count + 1, limit: limit}
+	return occupancy{count: o.count + max(r.Weight, 1), limit: limit}
+}
+
+// withWaiter adds a waiter that others may pass only if it still fits afterwards. One with a pool is never
+// passed, as the other could take the member that it is waiting for.
+func (o occupancy) withWaiter(r record.Requester) occupancy {
+	r.Shared = r.Shared && r.Pool == ""
+	return o.with(r)
 }
 
 func (o occupancy) fits() bool { return o.count <= o.limit }
 
-// fitsBeside reports whether o fits beside the holders that count.
-func (d *Draft) fitsBeside(o occupancy, counts func(*record.Holder) bool) bool {
-	return d.withHolders(o, counts).fits() && d.hasBytesForHolder()
+// fitsBeside reports whether a requester fits beside others, and beside the holders that count.
+func (d *Draft) fitsBeside(r record.Requester, others occupancy, counts func(*record.Holder) bool) bool {
+	return d.withHolders(others.with(r), counts).fits() && d.hasBytesForHolder() && (r.Pool == "" || d.freeMember(r.Pool, counts) != "")
 }
 
 func (d *Draft) withHolders(o occupancy, counts func(*record.Holder) bool) occupancy {
@@ -54,7 +61,7 @@ func everyHolder(*record.Holder) bool { return true }
 // a turn counts as the holder that it may become.
 func (d *Draft) hasBytesForHolder() bool {
 	left := d.MaxBytes*3/4 - maxHolderBytes
-	if d.MaxBytes == 0 || (len(d.Holders)+len(d.Tickets.Front))*maxHolderBytes <= left {
+	if d.MaxBytes == 0 || len(d.Holders)*maxHolderBytes <= left && len(d.Tickets.Front) == 0 {
 		return true
 	}
 	taken := len(d.Holders) > 0
@@ -71,29 +78,32 @@ func (d *Draft) hasBytesForHolder() bool {
 
 // Admits reports whether a requester fits beside the holders and every waiter that is ahead of its place.
 func (d *Draft) Admits(r record.Requester, place Place) bool {
-	return d.fitsBeside(d.ahead(place).with(r), everyHolder)
+	return d.fitsBeside(r, d.ahead(place), everyHolder)
 }
 
 // AdmitsSoon is Admits once the clock margins of the grants that have ended are over.
 func (d *Draft) AdmitsSoon(r record.Requester, place Place) bool {
-	return d.fitsBeside(d.ahead(place).with(r), func(h *record.Holder) bool { return !d.inClockMargin(h) })
+	return d.fitsBeside(r, d.ahead(place), func(h *record.Holder) bool { return !d.inClockMargin(h) })
 }
 
-// Refusal says why a requester is kept out. If only minimum holds keep it out, it also says until when.
+// Refusal says why a requester is kept out. If only minimum holds or graces keep it out, it also says until when.
 func (d *Draft) Refusal(r record.Requester) (protocol.Reason, clock.Time) {
 	fitsAt := func(t clock.Time) bool {
-		return d.fitsBeside(occupancy{}.with(r), func(h *record.Holder) bool { return h.Ended == "" || h.HoldUntil > t })
+		return d.fitsBeside(r, occupancy{}, func(h *record.Holder) bool { return h.Ended == "" || keptUntil(h) > t })
 	}
-	var until clock.Time
+	var last *record.Holder // the one whose going first makes room
 	for i := range d.Holders {
-		if h := &d.Holders[i]; h.Ended != "" && (until == 0 || h.HoldUntil < until) && fitsAt(h.HoldUntil) {
-			until = h.HoldUntil
+		if h := &d.Holders[i]; h.Ended != "" && (last == nil || keptUntil(h) < keptUntil(last)) && fitsAt(keptUntil(h)) {
+			last = h
 		}
 	}
-	if until == 0 || fitsAt(d.Now.Early) {
+	switch {
+	case last == nil || fitsAt(d.Now.Early):
 		return protocol.ReasonHeld, 0
+	case last.GraceUntil > last.HoldUntil:
+		return protocol.ReasonGrace, last.GraceUntil
 	}
-	return protocol.ReasonMinHold, until
+	return protocol.ReasonMinHold, last.HoldUntil
 }
 
 // Differs names the field in which a repeated request departs from the first, or returns "".
@@ -101,10 +111,14 @@ func Differs(first, repeat record.Requester) string {
 	switch {
 	case first.Owner != repeat.Owner:
 		return "owner"
+	case first.PoolID() != repeat.PoolID():
+		return "pool"
 	case first.Shared != repeat.Shared:
 		return "mode"
 	case first.Slots != repeat.Slots:
 		return "slots"
+	case first.Weight != repeat.Weight:
+		return "weight"
 	}
 	return ""
 }

@@ -6,13 +6,13 @@ package rules
 import (
 	"slices"
 
-	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
 )
 
 const (
 	// The front is refilled when fewer than minFront tickets wait in it, which keeps their positions exact.
 	minFront, refilledFront, maxFront = 100, 112, 128
+	maxUntrimmedFront                 = 192
 	// maxAbsentInFront lets a status show the tickets that have last missed their turns.
 	maxAbsentInFront = 16
 
@@ -66,15 +66,16 @@ func (d *Draft) putInPage(t *record.Ticket) {
 	b := &d.Tickets.Backlog
 	b.Count, b.Timeout, b.Sweep.Timeout = b.Count+1, earlier(b.Timeout, t.Until), earlier(b.Sweep.Timeout, t.Until)
 	if !t.Absent && (b.From == 0 || t.Number < b.From) {
-		b.From, b.Since = t.Number, t.Since
+		b.From, b.Rank = t.Number, t.Rank()
 	}
 	d.setPage(pageOf(t.Number), record.InsertTicket(slices.Clone(tickets), *t))
 }
 
-func (d *Draft) takeFromPage(number uint64) {
+func (d *Draft) takeFromPage(t *record.Ticket) {
+	number := t.Number
 	tickets, _ := d.page(pageOf(number))
 	b := &d.Tickets.Backlog
-	if b.Count--; number < d.Tickets.CancelledBelow {
+	if b.Count--; t.Since <= d.Tickets.CancelledUpTo {
 		b.Cancelled--
 	}
 	d.setPage(pageOf(number), slices.DeleteFunc(slices.Clone(tickets), func(t record.Ticket) bool { return t.Number == number }))
@@ -89,21 +90,22 @@ func (d *Draft) numbersFor(t *record.Ticket) uint64 {
 	return uint64(t.MaxBytes()*2*record.PageSize/d.MaxBytes + 1)
 }
 
-// behindBacklog reports whether a ticket in a page may be ahead of t.
-func (d *Draft) behindBacklog(t *record.Ticket) bool {
-	return d.Tickets.Backlog.From != 0 && t.Number >= d.Tickets.Backlog.From
+// behindBacklog reports whether a ticket in a page may be ahead of the one with a number.
+func (d *Draft) behindBacklog(number uint64) bool {
+	return d.Tickets.Backlog.From != 0 && number >= d.Tickets.Backlog.From
 }
 
 // HasLeftPage reports whether the record shows that a ticket which was found waiting in a page is no longer there.
-func (d *Draft) HasLeftPage(t *record.Ticket) bool { return !t.Absent && !d.behindBacklog(t) }
+func (d *Draft) HasLeftPage(t *record.Ticket) bool { return !t.Absent && !d.behindBacklog(t.Number) }
 
-// backlogSince returns the earliest that a ticket which waits in a page can have arrived, and whether one may wait.
-func (d *Draft) backlogSince() (since clock.Time, waiting bool) {
+// backlogRank returns the lowest rank that a ticket which waits in a page can have, and whether one may wait.
+func (d *Draft) backlogRank() (rank record.Rank, waiting bool) {
 	b := &d.Tickets.Backlog
+	rank = b.Rank
 	if i, _ := record.FindTicket(d.Tickets.Front, b.From); i > 0 {
-		since = d.Tickets.Front[i-1].Since + 1
+		rank = max(rank, d.Tickets.Front[i-1].Rank()+1)
 	}
-	return max(since, b.Since), b.From != 0
+	return rank, b.From != 0
 }
 
 // frontLoad returns how many tickets wait ahead of the backlog, and the size of all that have not had a turn.
@@ -114,7 +116,7 @@ func (d *Draft) frontLoad() (waiting, bytes int) {
 		if t.Turn == 0 && !t.Absent {
 			bytes += t.MaxBytes()
 		}
-		if d.waits(t) && !d.behindBacklog(t) {
+		if d.waits(t) && !d.behindBacklog(t.Number) {
 			waiting++
 		}
 	}
@@ -128,20 +130,54 @@ func (d *Draft) maxFrontBytes() int {
 	return d.MaxBytes / 10
 }
 
-func (d *Draft) newGoesToFront() bool {
-	if d.Tickets.Backlog.From != 0 {
+// lastWaiting returns the last ticket that waits in the front, ahead of the backlog, or nil.
+func (d *Draft) lastWaiting() *record.Ticket {
+	for i := len(d.Tickets.Front) - 1; i >= 0; i-- {
+		if t := &d.Tickets.Front[i]; d.waits(t) && !d.behindBacklog(t.Number) {
+			return t
+		}
+	}
+	return nil
+}
+
+// goesToFront reports whether a new ticket is listed in the front. One that passes others there by its priority always is.
+func (d *Draft) goesToFront(number uint64) bool {
+	if d.behindBacklog(number) {
 		return false
 	}
 	waiting, bytes := d.frontLoad()
-	return waiting < refilledFront && bytes < d.maxFrontBytes()
+	last := d.lastWaiting()
+	return waiting < refilledFront && bytes < d.maxFrontBytes() || last != nil && number < last.Number
 }
 
-// ReadyToAdd returns false if a part has to be read before a ticket can be added.
-func (d *Draft) ReadyToAdd() bool {
-	if d.newGoesToFront() {
-		return true
+// ReadyToAdd makes room in the front for a ticket of a priority, if it goes there. It returns false if a page has to be read first.
+func (d *Draft) ReadyToAdd(priority int) bool {
+	number := d.Tickets.NextNumber(priority, d.Now.Late)
+	if !d.goesToFront(number) {
+		_, known := d.page(pageOf(number))
+		return known
 	}
-	_, known := d.page(pageOf(d.Tickets.Next))
+	for last := d.lastWaiting(); last != nil && number < last.Number; last = d.lastWaiting() {
+		if waiting, bytes := d.frontLoad(); waiting < maxUntrimmedFront && bytes < d.maxFrontBytes() {
+			break
+		}
+		if d.PartsFull() || !d.moveToPage(*last) {
+			return false
+		}
+	}
+	if !d.goesToFront(number) { // all that it would have passed have left the front
+		return d.ReadyToAdd(priority)
+	}
+	return true
+}
+
+// moveToPage moves a ticket out of the front. It returns false if its page has to be read first.
+func (d *Draft) moveToPage(t record.Ticket) bool {
+	_, known := d.page(pageOf(t.Number))
+	if known {
+		d.unlist(&t)
+		d.putInPage(&t)
+	}
 	return known
 }
 
@@ -156,7 +192,7 @@ func (d *Draft) Refill() (moved bool) {
 	for b.From != 0 && hasRoom() && !d.PartsFull() {
 		page, found := b.Pages.From(pageOf(b.From))
 		if !found {
-			b.From, b.Since, d.TicketsChanged = 0, 0, true
+			b.From, b.Rank, d.TicketsChanged = 0, 0, true
 			break
 		}
 		tickets, known := d.page(page)
@@ -173,15 +209,16 @@ func (d *Draft) Refill() (moved bool) {
 			case !d.waits(&t):
 			case hasRoom():
 				d.Tickets.Front = record.InsertTicket(d.Tickets.Front, t)
-				waiting, bytes, moved, b.Count, b.Since = waiting+1, bytes+t.MaxBytes(), true, b.Count-1, t.Since+1
+				waiting, bytes, moved, b.Count, b.Rank = waiting+1, bytes+t.MaxBytes(), true, b.Count-1, t.Rank()+1
 				continue
 			case t.Number < from:
-				from, b.Since = t.Number, t.Since
+				from, b.Rank = t.Number, t.Rank()
 			}
 			rest = append(rest, t)
 		}
-		if b.From = from; from >= d.Tickets.Next {
-			b.From, b.Since = 0, 0
+		b.From = from
+		if _, more := b.Pages.From(pageOf(from)); !more {
+			b.From, b.Rank = 0, 0
 		}
 		d.setPage(page, rest)
 	}
@@ -194,7 +231,7 @@ func (d *Draft) TrimFront() {
 	absent := 0
 	for i := len(d.Tickets.Front) - 1; i >= 0 && !d.PartsFull(); i-- {
 		t := d.Tickets.Front[i]
-		surplus := d.waits(&t) && (d.behindBacklog(&t) || waiting > maxFront)
+		surplus := d.waits(&t) && (d.behindBacklog(t.Number) || waiting > maxFront)
 		if t.Absent && d.outcome(&t) == "" {
 			absent++
 			surplus = absent > maxAbsentInFront
@@ -202,9 +239,7 @@ func (d *Draft) TrimFront() {
 		if !surplus {
 			continue
 		}
-		if _, known := d.page(pageOf(t.Number)); known {
-			d.unlist(&t)
-			d.putInPage(&t)
+		if d.moveToPage(t) {
 			waiting, _ = d.frontLoad()
 		} else if !t.Absent {
 			waiting-- // it goes once its page has been read

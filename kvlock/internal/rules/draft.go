@@ -59,29 +59,36 @@ func (d *Draft) Finish() (*record.Record, []byte) {
 	if !d.Tickets.Any() {
 		d.Tickets = record.Tickets{}
 	}
+	if d.SupersededUntil < d.Now.Early {
+		d.SupersededUntil = 0
+	}
 	d.updateTurn(d.Now.Late)
 	next := d.Record
 	next.Log = d.nextLog()
 	next.SetNeeds(d.features()...)
 	value := next.Encode()
 	if d.MaxBytes > 0 && len(value) > d.MaxBytes {
-		next.Log = record.Log{} // the only large part that is safe to lose
+		next.Log, next.Members = record.Log{}, nil // the only large parts that are safe to lose
 		value = next.Encode()
 	}
 	return &next, value
 }
 
 // features returns those that are in use, so that a key goes back to format 1 when none is.
-func (d *Draft) features() []record.Feature {
+func (d *Draft) features() (used []record.Feature) {
 	if d.Tickets.Any() || slices.ContainsFunc(d.Holders, func(h record.Holder) bool { return h.Ticket.Number != 0 }) {
-		return []record.Feature{record.FeatureTickets}
+		used = append(used, record.FeatureTickets)
 	}
-	return nil
+	if d.Tickets.Schedules || slices.ContainsFunc(d.Holders, func(h record.Holder) bool { return h.Schedules() }) ||
+		slices.ContainsFunc(d.Queues, func(q record.Queue) bool { return q.Schedules }) {
+		used = append(used, record.FeatureScheduling)
+	}
+	return used
 }
 
 // Lifetime returns the TTL that the draft's write needs.
 func (d *Draft) Lifetime() time.Duration {
-	last := max(d.Now.Early, d.KeepUntil)
+	last := max(d.Now.Early, d.KeepUntil, d.SupersededUntil)
 	for i := range d.Holders {
 		last = max(last, takenUntil(&d.Holders[i]))
 	}
@@ -122,11 +129,17 @@ func RanOut(h *record.Holder, now clock.Interval) bool { return h.Ended == "" &&
 
 // takenUntil returns when the holder stops keeping others out, leaving the clock margin aside.
 func takenUntil(h *record.Holder) clock.Time {
-	if h.Ended == "" || h.Ended == record.Expired {
-		return max(h.EndsAt, h.HoldUntil)
+	switch h.Ended {
+	case "":
+		return max(h.EndsAt.Add(h.Grace.Duration()), h.HoldUntil)
+	case record.Expired:
+		return max(h.EndsAt, keptUntil(h))
 	}
-	return h.HoldUntil
+	return keptUntil(h)
 }
+
+// keptUntil returns until when a grant that has ended still has its room, by its minimum hold or its grace.
+func keptUntil(h *record.Holder) clock.Time { return max(h.HoldUntil, h.GraceUntil) }
 
 // freeAt adds the clock margin, since the holder's end may have been set by a server whose clock is behind.
 func freeAt(h *record.Holder) clock.Time { return takenUntil(h).Add(clock.Margin) }

@@ -22,21 +22,21 @@ func (d *Draft) UnlockUnused(h *record.Holder, by string) {
 	d.removeEnded()
 }
 
-// DropUnusedHold ends the minimum hold of an unused grant that expired or was disconnected before its unlock
+// DropUnusedHold ends the minimum hold and the grace of an unused grant that expired or was disconnected before its unlock
 // came. An owner alone could name an earlier grant that was used, so s needs a lease or a token.
 func (d *Draft) DropUnusedHold(s Selector) {
 	for _, h := range d.filter(s.matches) {
 		if (s.Lease != "" || s.Token != 0) && (h.Ended == record.Expired || h.Ended == record.Disconnected) {
-			h.HoldUntil = 0
+			h.HoldUntil, h.GraceUntil = 0, 0
 		}
 	}
 	d.removeEnded()
 }
 
-// Force ends grants and their minimum holds, for the request with the id by.
+// Force ends grants, and their minimum holds and graces, for the request with the id by.
 func (d *Draft) Force(holders []*record.Holder, by string) {
 	for _, h := range holders {
-		h.HoldUntil = 0
+		h.HoldUntil, h.GraceUntil = 0, 0
 		d.end(h, record.Forced, d.Now.Early, by)
 	}
 	d.removeEnded()
@@ -55,7 +55,7 @@ func (d *Draft) Revoke(h *record.Holder) {
 	if h.Ended == "" {
 		d.Transitions = append(d.Transitions, Transition{Event: record.Ended, Token: h.Token, Owner: h.Owner, How: record.Released, Revoked: true})
 	}
-	d.setLast(record.Previous{Owner: h.Owner, Ended: record.Released})
+	d.setLast(h, record.Previous{Owner: h.Owner, Ended: record.Released})
 	d.passOnWarning(h)
 	token := h.Token
 	d.Holders = slices.DeleteFunc(d.Holders, func(other record.Holder) bool { return other.Token == token })
@@ -74,15 +74,26 @@ func (d *Draft) end(h *record.Holder, how record.Ending, at clock.Time, by strin
 		})
 	}
 	h.Ended, h.Binding, h.Ticket = how, "", record.Collected{}
+	switch {
+	case h.Grace == 0:
+	case how == record.Expired:
+		h.GraceUntil = h.EndsAt.Add(h.Grace.Duration())
+	case how == record.Disconnected:
+		h.GraceUntil = d.Now.Late.Add(h.Grace.Duration())
+	default:
+		h.Grace = 0
+	}
+	h.Priority, h.Supersede = 0, false // so that a minimum hold alone does not keep the key in format 2
 	d.Ended = d.Ended.With(record.End{Lease: h.Lease, Token: h.Token, How: how, At: at, By: by})
-	d.setLast(record.Previous{Owner: h.Owner, Ended: how})
+	d.setLast(h, record.Previous{Owner: h.Owner, Ended: how})
 }
 
 // isWarning reports whether an ending tells the next holder that work may be half done.
 func isWarning(p record.Previous) bool { return p.Ended != "" && p.Ended != record.Released }
 
 // setLast stores an ending for the next grant. A clean one does not replace a warning that nobody has had yet.
-func (d *Draft) setLast(ending record.Previous) {
+func (d *Draft) setLast(h *record.Holder, ending record.Previous) {
+	d.setMemberEnd(h, ending)
 	if isWarning(ending) || d.Last.Told || !isWarning(d.Last.Previous) {
 		d.Last = record.Last{Previous: ending}
 	}
@@ -90,6 +101,6 @@ func (d *Draft) setLast(ending record.Previous) {
 
 func (d *Draft) passOnWarning(unused *record.Holder) {
 	if isWarning(unused.Previous) {
-		d.setLast(unused.Previous)
+		d.setLast(unused, unused.Previous)
 	}
 }

@@ -21,11 +21,14 @@ func (d *Draft) Full() bool { return d.grants == record.MaxGrantsPerWrite }
 
 // Grant adds a holder and returns it. The caller has asked Admits and Full.
 func (d *Draft) Grant(terms Terms) *record.Holder {
-	h := d.newHolder(terms, d.Last.Previous)
+	return d.grant(terms, d.memberFor(terms.Requester))
+}
+
+func (d *Draft) grant(terms Terms, member string) *record.Holder {
+	h := d.newHolder(terms, member, d.previousFor(member))
 	h.Index = d.grants
 	d.Holders = append(d.Holders, h)
 	d.Transitions = append(d.Transitions, Transition{Event: record.Granted, Token: uint64(h.Index), Owner: h.Owner})
-	d.Last.Told = d.Last.Ended != ""
 	d.grants++
 	return &d.Holders[len(d.Holders)-1]
 }
@@ -33,16 +36,17 @@ func (d *Draft) Grant(terms Terms) *record.Holder {
 // Restart starts a grant's times afresh, and keeps its token. It is for a grant that no client knows of yet.
 func (d *Draft) Restart(h *record.Holder, terms Terms) {
 	token := h.Token
-	*h = d.newHolder(terms, h.Previous)
+	*h = d.newHolder(terms, h.Member, h.Previous)
 	h.Token = token
 }
 
-func (d *Draft) newHolder(terms Terms, previous record.Previous) record.Holder {
+func (d *Draft) newHolder(terms Terms, member string, previous record.Previous) record.Holder {
 	now := d.Now.Late
 	h := record.Holder{
 		Requester: terms.Requester, Lease: terms.Lease, Sidecar: terms.Sidecar, TTL: record.MillisOf(terms.TTL),
 		GrantedAt: now, EndsAt: now.Add(terms.TTL), Previous: previous, Binding: terms.Binding, CreatedBy: terms.CreatedBy,
 	}
+	h.Member, h.PoolDigest, h.Pool = member, h.PoolID(), ""
 	if terms.MaxDuration > 0 {
 		h.HardEnd = now.Add(terms.MaxDuration)
 	}

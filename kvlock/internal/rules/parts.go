@@ -84,9 +84,10 @@ func (d *Draft) PartWrites() (writes []PartWrite) {
 		if stored := d.Stored[name]; stored != nil {
 			w.Checked, w.Expect = true, stored.Revision
 		}
-		// A ticket that is made and granted in one write needs no entry. With no backlog, the record shows that it was the owner's only one.
+		// A ticket that is made and granted in one write needs no entry. With no backlog, the record shows that it was the owner's only one,
+		// unless an entry may say "superseded".
 		cameAndWent := w.Checked && w.Expect == 0 && part.Empty() && d.changed[name] != d.Stored[name]
-		if !cameAndWent || d.before.Tickets.Backlog.Count > 0 {
+		if !cameAndWent || d.before.Tickets.Backlog.Count > 0 || d.SupersededUntil != 0 {
 			writes = append(writes, w)
 		}
 	}

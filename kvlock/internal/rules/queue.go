@@ -5,7 +5,6 @@ import (
 	"slices"
 	"time"
 
-	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
 )
 
@@ -22,39 +21,42 @@ const (
 
 // Place is where a request stands in the queue.
 type Place struct {
-	Queue string     // the id of the request's own sidecar, which keeps its own waiters in order
-	Since clock.Time // when the request arrived
+	Queue string // the id of the request's own sidecar, which keeps its own waiters in order
+	Rank  record.Rank
 }
 
 // Behind returns the place of a request that does not queue, and so lets every waiter go first.
-func Behind(queue string) Place { return Place{Queue: queue, Since: math.MaxInt64} }
+func Behind(queue string) Place { return Place{Queue: queue, Rank: math.MaxInt64} }
+
+// First is the place of a request that is ahead of every waiter.
+var First = Place{Rank: math.MinInt64 / 2}
 
 // waiterAt returns a queue's waiter at an index. After the listed ones, the rest stand as one exclusive waiter.
 func waiterAt(q *record.Queue, i int) (record.Waiter, bool) {
 	if i < len(q.Waiters) {
 		return q.Waiters[i], true
 	}
-	return record.Waiter{Since: q.MoreSince}, i == len(q.Waiters) && q.More > 0
+	return record.Waiter{Requester: record.Requester{Priority: q.MorePriority}, Since: q.MoreSince}, i == len(q.Waiters) && q.More > 0
 }
 
 // ahead returns the tickets, and the other sidecars' waiters, that a request may not pass.
 func (d *Draft) ahead(place Place) (o occupancy) {
 	for i := range d.Queues {
 		if q := &d.Queues[i]; q.ID != place.Queue {
-			o = withQueue(o, q, place.Since.Add(-passWindow))
+			o = withQueue(o, q, place.Rank-record.Rank(passWindow.Microseconds()))
 		}
 	}
-	return d.withTickets(o, place.Since)
+	return d.withTickets(o, place.Rank)
 }
 
-// withQueue adds a queue's waiters that arrived before a time.
-func withQueue(o occupancy, q *record.Queue, before clock.Time) occupancy {
+// withQueue adds a queue's waiters that are ahead of a rank.
+func withQueue(o occupancy, q *record.Queue, before record.Rank) occupancy {
 	for n := 0; ; n++ {
 		w, ok := waiterAt(q, n)
-		if !ok || w.Since >= before {
+		if !ok || w.Rank() >= before {
 			return o
 		}
-		o = o.with(w.Requester)
+		o = o.withWaiter(w.Requester)
 	}
 }
 
@@ -70,7 +72,7 @@ func (d *Draft) Shorten(q record.Queue) record.Queue {
 	for i := range q.Waiters {
 		bytes += q.Waiters[i].MaxBytes()
 		if listing >= maxListingQueues || d.MaxBytes > 0 && bytes > d.MaxBytes/8/maxListingQueues {
-			q.Waiters, q.More, q.MoreSince = q.Waiters[:i], q.Size()-i, q.Waiters[i].Since
+			q.Waiters, q.More, q.MoreSince, q.MorePriority = q.Waiters[:i], q.Size()-i, q.Waiters[i].Since, q.Waiters[i].Priority
 			break
 		}
 	}
@@ -100,7 +102,9 @@ func (d *Draft) SetQueue(next record.Queue) Urgency {
 	}
 	same := func(a, b record.Waiter) bool { return a.Requester == b.Requester && a.Since == b.Since }
 	switch {
-	case slices.EqualFunc(old.Waiters, next.Waiters, same) && old.More == next.More && old.MoreSince == next.MoreSince:
+	case next.Schedules && !old.Schedules: // sidecars of the first release must refuse the key from now on
+	case slices.EqualFunc(old.Waiters, next.Waiters, same) && old.More == next.More && old.MoreSince == next.MoreSince &&
+		old.Schedules == next.Schedules:
 		return Unchanged
 	case standsFor(&old, &next):
 		return CanWait
@@ -116,9 +120,9 @@ func standsFor(old, next *record.Queue) bool {
 		if !ok {
 			return exclusive
 		}
-		if is, ok := waiterAt(next, i); !ok || is.Since != was.Since {
+		if is, ok := waiterAt(next, i); !ok || is.Rank() != was.Rank() {
 			return false
 		}
-		exclusive = exclusive || !was.Shared
+		exclusive = exclusive || !was.Shared || was.Pool != ""
 	}
 }

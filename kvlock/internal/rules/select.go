@@ -28,7 +28,7 @@ func (d *Draft) Match(s Selector) []*record.Holder {
 	return d.filter(func(h *record.Holder) bool { return h.Ended == "" && s.matches(h) })
 }
 
-// MatchForce is Match for a forced unlock, which also selects a grant of which only the minimum hold is left.
+// MatchForce is Match for a forced unlock, which also selects a grant of which only a minimum hold or a grace is left.
 func (d *Draft) MatchForce(s Selector) []*record.Holder {
 	return d.filter(func(h *record.Holder) bool { return !d.inClockMargin(h) && s.matches(h) })
 }

@@ -1,6 +1,6 @@
 package rules
 
-// A ticket that runs out, or is cancelled with all the others, stops counting at once. This file removes it
+// A ticket that runs out, is superseded, or is cancelled with all the others, stops counting at once. This file removes it
 // afterwards, stores its outcome and has its notice sent.
 
 import (
@@ -20,6 +20,22 @@ func (d *Draft) SweepFront() {
 		if how := d.outcome(&d.Tickets.Front[i]); how != "" {
 			d.endTicket(new(d.Tickets.Front[i]), how, "", d.Now.Early)
 		}
+	}
+}
+
+// sweepTicket removes one ticket that has ended, if it is still listed. If that takes a read, a sweep will.
+func (d *Draft) sweepTicket(number uint64) {
+	list, known := d.Tickets.Front, true
+	if _, inFront := record.FindTicket(list, number); !inFront {
+		list, known = d.page(pageOf(number))
+	}
+	if i, listed := record.FindTicket(list, number); listed {
+		known = !d.PartsFull() && d.endTicket(new(list[i]), d.outcome(&list[i]), "", d.Now.Early)
+	} else if known && d.Tickets.Backlog.Pages.Has(pageOf(number)) {
+		d.setPage(pageOf(number), list) // so that the write fails if the page was out of date
+	}
+	if b := &d.Tickets.Backlog; !known && b.Count > 0 {
+		b.Timeout, b.Sweep.Timeout = d.Now.Early, d.Now.Early
 	}
 }
 

@@ -92,7 +92,9 @@ func (d *Draft) Confirm(f Found) {
 // outcome returns how a listed ticket has ended, or "" if it has not. The rules ignore one that has.
 func (d *Draft) outcome(t *record.Ticket) record.Outcome {
 	switch {
-	case t.Number < d.Tickets.CancelledBelow && d.Tickets.CancelledAt < t.Until:
+	case d.Superseded(t):
+		return record.Superseded
+	case t.Since <= d.Tickets.CancelledUpTo && d.Tickets.CancelledAt < t.Until:
 		return record.Cancelled
 	case t.Until <= max(d.Now.Early, d.Tickets.CancelledAt):
 		return record.TimedOut
@@ -114,17 +116,18 @@ func (d *Draft) TicketCount() int {
 	return count
 }
 
-// AddTicket puts a ticket at the back of the queue, and fills in its Number. The caller has found that its owner
+// AddTicket puts a ticket behind the others of its priority, and fills in its Number. The caller has found that its owner
 // has none, and has asked ReadyToAdd.
 func (d *Draft) AddTicket(t *record.Ticket, target record.Target) {
 	ts := &d.Tickets
-	if ts.Next == 0 {
-		ts.Next, ts.Changes.Count = uint64(d.Now.Late), uint64(d.Now.Late)
+	if len(ts.Next) == 0 {
+		ts.Changes.Count = uint64(d.Now.Late) // far from any count that an earlier run of tickets reached
 	}
-	t.Number, t.Since, t.Notify = ts.Next, max(t.Since, ts.Latest+1), target != record.Target{}
-	ts.Next, ts.Latest, ts.Until = ts.Next+d.numbersFor(t), t.Since, max(ts.Until, t.Until)
-	if d.newGoesToFront() {
-		ts.Front = append(ts.Front, *t)
+	t.Number, t.Since, t.Notify = ts.NextNumber(t.Priority, d.Now.Late), max(t.Since, ts.Latest+1), target != record.Target{}
+	ts.SetNextNumber(t.Number + d.numbersFor(t))
+	ts.Latest, ts.Until, ts.Schedules = t.Since, max(ts.Until, t.Until), ts.Schedules || t.Schedules()
+	if d.goesToFront(t.Number) {
+		ts.Front = record.InsertTicket(ts.Front, *t)
 	} else {
 		d.putInPage(t)
 	}
@@ -144,7 +147,7 @@ func (d *Draft) Resume(t *record.Ticket) {
 		return
 	}
 	d.unlist(t)
-	if _, bytes := d.frontLoad(); !d.behindBacklog(t) && bytes < d.maxFrontBytes() {
+	if _, bytes := d.frontLoad(); !d.behindBacklog(t.Number) && bytes < d.maxFrontBytes() {
 		d.Tickets.Front = record.InsertTicket(d.Tickets.Front, *t)
 	} else {
 		d.putInPage(t)
@@ -159,16 +162,17 @@ func (d *Draft) Collect(number uint64, sidecar string, lease record.Lease) *reco
 	}
 	t := d.Tickets.Front[i]
 	// A turn has room kept for it. That is checked again here, so that no fault in the queue can make two holders.
-	if !d.hasTurn(&t) || !d.withHolders(occupancy{}.with(t.Requester), everyHolder).fits() {
+	memberTaken := t.Pool != "" && (t.Member == "" || slices.ContainsFunc(d.Holders, func(h record.Holder) bool { return h.Member == t.Member }))
+	if !d.hasTurn(&t) || memberTaken || !d.withHolders(occupancy{}.with(t.Requester), everyHolder).fits() {
 		return nil
 	}
 	d.unlist(&t)
 	d.setPart(record.EntryOf(t.Owner), &record.Part{})
 	d.Counts.Granted++
-	h := d.Grant(Terms{
+	h := d.grant(Terms{
 		Requester: t.Requester, Lease: lease, Sidecar: sidecar,
 		TTL: t.TTL.Duration(), MaxDuration: t.MaxDuration.Duration(), MinHold: t.MinHold.Duration(),
-	})
+	}, t.Member)
 	h.Ticket = record.Collected{Number: number, Queued: record.MillisOf(d.Queued(&t))}
 	return h
 }
@@ -201,10 +205,10 @@ func (d *Draft) CancelTickets() bool {
 		return false
 	}
 	ts, b := &d.Tickets, &d.Tickets.Backlog
-	ts.CancelledBelow, ts.CancelledAt = ts.Next, d.Now.Early
+	ts.CancelledUpTo, ts.CancelledAt = ts.Latest, d.Now.Early
 	ts.Changes.AddAll()
 	if b.Count > 0 {
-		b.Cancelled, b.From, b.Since, b.Timeout, b.Sweep = b.Count, 0, 0, d.Now.Early, record.Sweep{}
+		b.Cancelled, b.From, b.Rank, b.Timeout, b.Sweep = b.Count, 0, 0, d.Now.Early, record.Sweep{}
 	}
 	return true
 }
@@ -222,6 +226,9 @@ func (d *Draft) endTicket(t *record.Ticket, how record.Outcome, by string, at cl
 	// If no sidecar has run for a day, the entry has expired, and the owner may have a new one.
 	if d.Now.Late < t.Until.Add(protocol.OutcomeKept-maxWriteDelay) {
 		d.setPart(record.EntryOf(t.Owner), &record.Part{Entry: &record.TicketEntry{Number: t.Number, Until: min(at, t.Until), Outcome: how, EndedBy: by}})
+	}
+	if how == record.Superseded {
+		d.keepSuperseded()
 	}
 	if how == record.TimedOut {
 		d.Counts.TimedOut++
@@ -246,6 +253,6 @@ func (d *Draft) unlist(t *record.Ticket) {
 	if i, inFront := record.FindTicket(d.Tickets.Front, t.Number); inFront {
 		d.Tickets.Front = slices.Delete(d.Tickets.Front, i, i+1)
 	} else {
-		d.takeFromPage(t.Number)
+		d.takeFromPage(t)
 	}
 }

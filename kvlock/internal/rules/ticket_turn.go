@@ -3,6 +3,7 @@ package rules
 // When a ticket is first in line and there is room, that room is kept for it for its claim time. This is its turn.
 
 import (
+	"cmp"
 	"iter"
 	"slices"
 
@@ -29,24 +30,26 @@ func (d *Draft) Turns() iter.Seq[*record.Ticket] {
 	}
 }
 
-// withTickets adds the tickets that a request which arrived at since may not pass: the older ones, and all
+// withTickets adds the tickets that a request of some rank may not pass: those ahead of it, and all
 // whose turn it is. Those that wait in pages stand as one exclusive waiter.
-func (d *Draft) withTickets(o occupancy, since clock.Time) occupancy {
+func (d *Draft) withTickets(o occupancy, rank record.Rank) occupancy {
 	for i := range d.Tickets.Front {
-		if t := &d.Tickets.Front[i]; d.hasTurn(t) || t.Since <= since && d.waits(t) {
+		if t := &d.Tickets.Front[i]; d.hasTurn(t) {
 			o = o.with(t.Requester)
+		} else if t.Rank() <= rank && d.waits(t) {
+			o = o.withWaiter(t.Requester)
 		}
 	}
-	if first, waiting := d.backlogSince(); waiting && first <= since {
+	if first, waiting := d.backlogRank(); waiting && first <= rank {
 		o = o.with(record.Requester{})
 	}
 	return o
 }
 
-// withWaiters adds the ordinary waiters, of every sidecar, that arrived before since.
-func (d *Draft) withWaiters(o occupancy, since clock.Time) occupancy {
+// withWaiters adds the ordinary waiters, of every sidecar, that are ahead of a rank.
+func (d *Draft) withWaiters(o occupancy, rank record.Rank) occupancy {
 	for i := range d.Queues {
-		o = withQueue(o, &d.Queues[i], since)
+		o = withQueue(o, &d.Queues[i], rank)
 	}
 	return o
 }
@@ -62,10 +65,11 @@ func (d *Draft) StartTurns() {
 		if !d.waits(t) {
 			continue
 		}
-		if turns = turns.with(t.Requester); d.behindBacklog(t) || !d.fitsBeside(d.withWaiters(turns, t.Since), everyHolder) {
+		if d.behindBacklog(t.Number) || !d.fitsBeside(t.Requester, d.withWaiters(turns, t.Rank()), everyHolder) {
 			return
 		}
-		t.Turn, d.TicketsChanged = d.Now.Late, true
+		t.Member = d.memberFor(t.Requester)
+		t.Turn, turns, d.TicketsChanged = d.Now.Late, turns.with(t.Requester), true
 	}
 }
 
@@ -88,7 +92,7 @@ func (d *Draft) MissTurns(seen clock.Time) (done bool) {
 		case end > seen:
 			done = false
 		default:
-			t.Turn, t.Restarts, t.Absent, d.TicketsChanged = 0, 0, true, true
+			t.Turn, t.Member, t.Restarts, t.Absent, d.TicketsChanged = 0, "", 0, true, true
 			d.Counts.MissedTurns++
 		}
 	}
@@ -98,7 +102,7 @@ func (d *Draft) MissTurns(seen clock.Time) (done bool) {
 func claimEnd(t *record.Ticket) clock.Time { return t.Turn.Add(t.Claim.Duration()) }
 
 // Position returns a ticket's place in line, where 1 is next. own is the caller's sidecar, which has ownAhead
-// older waiters. Beyond the front, and behind another sidecar's unlisted waiters, it is an estimate.
+// waiters ahead of it. Beyond the front, and behind another sidecar's unlisted waiters, it is an estimate.
 func (d *Draft) Position(t *record.Ticket, own string, ownAhead int) int {
 	ahead := ownAhead
 	for i := range d.Tickets.Front {
@@ -106,22 +110,23 @@ func (d *Draft) Position(t *record.Ticket, own string, ownAhead int) int {
 			ahead++
 		}
 	}
-	if b := &d.Tickets.Backlog; d.behindBacklog(t) {
-		ahead += min(int(t.Number-b.From), max(b.Count-b.Cancelled-1, 0))
+	if b := &d.Tickets.Backlog; d.behindBacklog(t.Number) {
+		numbers := b.Pages.Between(pageOf(b.From), pageOf(t.Number))*record.PageSize + int(t.Number%record.PageSize) - int(b.From%record.PageSize)
+		ahead += max(min(numbers/int(d.numbersFor(t)), b.Count-b.Cancelled-1), 0)
 	}
 	for i := range d.Queues {
 		if q := &d.Queues[i]; q.ID != own {
-			ahead += waitersBefore(q, t.Since)
+			ahead += waitersBefore(q, t.Rank())
 		}
 	}
 	return ahead + 1
 }
 
-func waitersBefore(q *record.Queue, since clock.Time) int {
-	if q.More > 0 && q.MoreSince < since {
+func waitersBefore(q *record.Queue, rank record.Rank) int {
+	if q.More > 0 && record.RankOf(q.MorePriority, q.MoreSince) < rank {
 		return q.Size()
 	}
-	n, _ := slices.BinarySearchFunc(q.Waiters, since, func(w record.Waiter, t clock.Time) int { return int(w.Since - t) })
+	n, _ := slices.BinarySearchFunc(q.Waiters, rank, func(w record.Waiter, r record.Rank) int { return cmp.Compare(w.Rank(), r) })
 	return n
 }
 

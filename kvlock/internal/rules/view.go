@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"strconv"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
@@ -12,7 +13,18 @@ import (
 
 // Status returns the key as others see it.
 func (d *Draft) Status(key string) protocol.Status {
-	return protocol.Status{Key: key, Holders: d.ShowHolders(), Waiters: d.showWaiters(), WaiterCount: d.WaiterCount(), TicketCount: d.TicketCount()}
+	return protocol.Status{
+		Key: key, Holders: d.ShowHolders(), Waiters: d.showWaiters(), WaiterCount: d.WaiterCount(), TicketCount: d.TicketCount(), Version: d.HoldersVersion(),
+	}
+}
+
+// HoldersVersion returns a digest of who holds the key, which a renewal does not change.
+func (d *Draft) HoldersVersion() string {
+	holders := []byte("holders")
+	for _, h := range d.MatchForce(Selector{}) {
+		holders = append(strconv.AppendUint(append(holders, ' '), h.Token, 10), h.Ended...)
+	}
+	return string(record.LeaseOf(string(holders)))
 }
 
 // WaiterCount returns how many wait, on all sidecars and with tickets.
@@ -33,12 +45,16 @@ func (d *Draft) Show(holders []*record.Holder) []protocol.Holder {
 	for i, h := range holders {
 		left := d.Remaining(h)
 		if h.Ended != "" {
-			left = h.HoldUntil.Sub(d.Now.Late)
+			left = keptUntil(h).Sub(d.Now.Late)
 		}
 		shown[i] = protocol.Holder{
 			Owner: h.Owner, Note: h.Note, Token: h.Token, Mode: modeOf(h.Requester), Slots: h.Slots,
 			GrantedAt: h.GrantedAt.Shown(), Remaining: protocol.MillisOf(max(left, 0)),
 			Sidecar: h.Sidecar, PID: h.PID, Bound: h.Binding != "", Ticket: h.Ticket.Number != 0, Ended: protocol.Ending(h.Ended),
+			Member: h.Member, Weight: h.Weight, Priority: h.Priority, Supersede: h.Supersede, Grace: protocol.Millis(h.Grace),
+		}
+		if h.GraceUntil > d.Now.Early {
+			shown[i].GraceUntil = h.GraceUntil.Shown()
 		}
 		if h.HoldUntil > d.Now.Early {
 			shown[i].MinHoldUntil = h.HoldUntil.Shown()
@@ -51,34 +67,39 @@ func (d *Draft) Show(holders []*record.Holder) []protocol.Holder {
 func (d *Draft) showWaiters() []protocol.Waiter {
 	type inLine struct {
 		protocol.Waiter
-		since clock.Time
+		rank  record.Rank
 		queue string
 	}
 	var line []inLine
-	gap := clock.Time(math.MaxInt64)
+	gap := record.Rank(math.MaxInt64)
 	for i := range d.Queues {
 		q := &d.Queues[i]
 		for _, w := range q.Waiters {
-			line = append(line, inLine{d.showWaiter(w.Requester, w.Since, q.Sidecar), w.Since, q.ID})
+			line = append(line, inLine{d.showWaiter(w.Requester, w.Since, q.Sidecar), w.Rank(), q.ID})
 		}
 		if q.More > 0 {
-			gap = min(gap, q.MoreSince)
+			gap = min(gap, record.RankOf(q.MorePriority, q.MoreSince))
 		}
 	}
 	for i := range d.Tickets.Front {
 		if t := &d.Tickets.Front[i]; d.outcome(t) == "" {
 			w := d.showWaiter(t.Requester, t.Since, t.Sidecar)
 			w.Ticket, w.Turn, w.Absent = true, t.Turn != 0, t.Absent
-			line = append(line, inLine{w, t.Since, ""})
+			line = append(line, inLine{w, t.Rank(), ""})
 		}
 	}
-	if since, waiting := d.backlogSince(); waiting {
-		gap = min(gap, since)
+	if rank, waiting := d.backlogRank(); waiting {
+		gap = min(gap, rank)
 	}
-	slices.SortFunc(line, func(a, b inLine) int { return cmp.Or(cmp.Compare(a.since, b.since), cmp.Compare(a.queue, b.queue)) })
+	for i := range line {
+		if line[i].Turn { // nobody passes it, whatever the priority
+			line[i].rank = First.Rank
+		}
+	}
+	slices.SortStableFunc(line, func(a, b inLine) int { return cmp.Or(cmp.Compare(a.rank, b.rank), cmp.Compare(a.queue, b.queue)) })
 	shown := []protocol.Waiter{}
 	for _, w := range line {
-		if w.since <= gap || w.Turn {
+		if w.rank <= gap {
 			shown = append(shown, w.Waiter)
 		}
 	}
@@ -89,6 +110,7 @@ func (d *Draft) showWaiter(r record.Requester, since clock.Time, sidecar string)
 	return protocol.Waiter{
 		Owner: r.Owner, Note: r.Note, Mode: modeOf(r), Slots: r.Slots,
 		Waited: millisBetween(since, d.Now.Middle()), Sidecar: sidecar, PID: r.PID,
+		Pool: protocol.Names(r.Pool), Weight: r.Weight, Priority: r.Priority, Supersede: r.Supersede, Grace: protocol.Millis(r.Grace),
 	}
 }
 

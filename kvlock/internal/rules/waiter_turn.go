@@ -22,12 +22,12 @@ func (d *Draft) updateTurn(since clock.Time) {
 	var queue string
 	for i := range d.Queues {
 		w, _ := waiterAt(&d.Queues[i], 0)
-		if id := d.Queues[i].ID; queue == "" || w.Since < first.Since || w.Since == first.Since && id < queue {
+		if id := d.Queues[i].ID; queue == "" || w.Rank() < first.Rank() || w.Rank() == first.Rank() && id < queue {
 			first, queue = w, id
 		}
 	}
 	switch {
-	case queue == "" || !d.fitsBeside(d.withTickets(occupancy{}, first.Since).with(first.Requester), everyHolder):
+	case queue == "" || !d.fitsBeside(first.Requester, d.withTickets(occupancy{}, first.Rank()), everyHolder):
 		d.Turn = record.Turn{}
 	case d.Turn.Queue != queue || d.Turn.Arrival != first.Since:
 		d.Turn = record.Turn{Queue: queue, Arrival: first.Since, Since: since}

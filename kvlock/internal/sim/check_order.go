@@ -27,10 +27,13 @@ func (h *history) checkOrder() error {
 // ahead reports whether the promise of order holds between a waiter and a request that was granted.
 func (h *history) ahead(waiter, granted *call) bool {
 	arrived := granted.job.calls[0].sent
+	if waiter.Priority < granted.Priority && granted.queues() {
+		return false
+	}
 	if waiter.conn.sidecar == granted.conn.sidecar && granted.alone() && arrived > waiter.sent+orderWindow && !waiter.pipelined() {
 		return true // whatever the faults
 	}
-	if !granted.queues() {
+	if !granted.queues() || waiter.Priority > granted.Priority {
 		arrived = granted.grantedAfter()
 	}
 	whole := span{waiter.sent, granted.ended}

@@ -96,7 +96,7 @@ func (h *history) checkNotHeld() error {
 // checkCancels checks that an unlock or a cancel ends the earlier requests that it names, and that nothing else is cancelled.
 func (h *history) checkCancels() error {
 	for _, c := range h.locks {
-		excused := c.withdrawn || c.conn.ended <= c.ended
+		excused := c.withdrawn || c.reply.Reason == protocol.ReasonSuperseded || c.conn.ended <= c.ended
 		for _, unlock := range h.calls {
 			if unlock.Op != protocol.OpUnlock && unlock.Op != protocol.OpCancel || unlock.Lease != c.Lease && unlock.Owner != c.Owner && !unlock.All || unlock.sent > c.ended {
 				continue

@@ -39,7 +39,7 @@ func (h *history) queuedError(j *job, until moment) time.Duration {
 // mayHaveEnded says in which ways the ticket of a pending answer can have ended by a moment, leaving out one request.
 func (h *history) mayHaveEnded(seen *call, by moment, but *call) (cancelled, timedOut, granted bool) {
 	j, s := seen.job, span{seen.sent, by}
-	cancelled = slices.ContainsFunc(h.enders(j), func(e *call) bool { return e.open().overlaps(s) })
+	cancelled = slices.ContainsFunc(h.enders(j), func(e *call) bool { return e.open().overlaps(s) }) || h.supersededBy(j, s)
 	timedOut = by > seen.sent-seen.reply.Queued.Duration()+j.terms.Wait.Duration()-h.queuedError(j, by)
 	// A request that was told "pending" has made no grant, unless the store's answer was lost and the lease ran out.
 	granted = slices.ContainsFunc(j.calls, func(c *call) bool {
@@ -57,7 +57,7 @@ func (h *history) sameTicket(seen, later *call) bool {
 // checkTicketsKept checks that an acknowledged ticket stays, with its place, until something ends it.
 func (h *history) checkTicketsKept() error {
 	for _, c := range h.calls {
-		if c.Ticket && c.failed() && !h.endedWhileOpen(c) {
+		if c.Ticket && c.failed() && c.reply.Reason != protocol.ReasonSuperseded && !h.endedWhileOpen(c) {
 			return broken("ticket lost", "%v should have made a new ticket", c)
 		}
 		seen := h.lastPending(c)
@@ -65,7 +65,7 @@ func (h *history) checkTicketsKept() error {
 			continue
 		}
 		cancelled, timedOut, granted := h.mayHaveEnded(seen, c.ended, c)
-		explained := granted || !h.healthy(c.open()) && (cancelled || timedOut)
+		explained := granted || h.supersededBy(c.job, span{seen.sent, c.ended}) // an unlock erases that outcome
 		switch {
 		case c.reply.State == protocol.StateCancelled:
 			explained = cancelled || c.Ticket && granted
@@ -174,7 +174,7 @@ func (h *history) checkTicketOrder() error {
 	for _, g := range h.grants {
 		arrived, isTicket := g.arrived(), g.job.workflow != nil
 		for _, c := range h.calls {
-			if h.lateCreate || c.job == nil || c.job == g.job || (group{&c.job.terms, &g.job.terms}).fits() {
+			if h.lateCreate || c.job == nil || c.job == g.job || c.Priority < g.job.terms.Priority && g.job.terms.Wait > 0 || (group{&c.job.terms, &g.job.terms}).fits() {
 				continue
 			}
 			clocksAgree := h.healthy(span{c.job.calls[0].sent, g.told})
@@ -183,7 +183,7 @@ func (h *history) checkTicketOrder() error {
 			case c.Ticket && c.pending() && (isTicket && c.ended < arrived || clocksAgree && c.ended+h.grown(orderWindow, 4) < arrived):
 				passed = h.stoodThrough(c, span{arrived, g.told})
 			case c.locks() && c.queues() && isTicket && clocksAgree && c.alone():
-				passed = c.sent+h.grown(orderWindow, 8) < arrived && c.ended > g.told && c.conn.sidecar.leaving > g.told && (!c.succeeded() || c.reply.Token > g.token)
+				passed = !h.supersededBy(c.job, span{c.sent, g.told}) && c.sent+h.grown(orderWindow, 8) < arrived && c.ended > g.told && c.conn.sidecar.leaving > g.told && (!c.succeeded() || c.reply.Token > g.token)
 			}
 			if passed {
 				return broken("ticket order", "%v passed %v", g, c)

@@ -31,7 +31,7 @@ func (h *history) checkAnswers() error {
 			return broken("answer", "%v gave up early", c)
 		case c.reply.Attempts > max(c.MaxAttempts, 1):
 			return broken("answer", "%v tried too often", c)
-		case givenUp, h.leaseTooShort(c):
+		case givenUp, h.leaseTooShort(c), c.Supersede && !h.healthy(c.open()):
 		case c.Wait == patience && !c.succeeded():
 			return broken("served", "%v was never served, though all had healed", c)
 		case h.healthy(c.open()) && (c.unsure() || took > c.Patience()+h.grown(starved, 16)*time.Duration(max(c.MaxAttempts, 1))):
@@ -141,6 +141,9 @@ func (h *history) checkEmpty() error {
 		return broken("empty", "%v after every client had finished", status)
 	}
 	linger := 12 * time.Second
+	if h.load == sleeping && h.supersedes > 0 {
+		linger += protocol.OutcomeKept
+	}
 	if h.unknownCreate {
 		linger += 10 * time.Minute
 	}

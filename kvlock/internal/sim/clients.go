@@ -17,6 +17,9 @@ func (w *world) planClients(start moment) {
 			w.later(start+w.between(0, w.burst+2*time.Second), w.operate)
 		}
 	}
+	for n := 0; w.scheduled && n < 3; n++ {
+		w.later(start+w.between(0, w.burst+2*time.Second), w.observe)
+	}
 	// A latecomer finds what the faults have left behind.
 	latecomer := func() { w.later(start+w.burst+w.between(recovery, time.Minute), func() { w.newJob().lock() }) }
 	if w.kinds != nil {
@@ -65,6 +68,9 @@ func (w *world) newJob() *job {
 		t.Wait = pick[protocol.Millis](w.dice, 50, 500, 3000, 15_000, patience, patience)
 	} else if w.percent(40) {
 		t.MaxAttempts, t.AttemptDelay = 2+w.IntN(3), new(pick[protocol.Millis](w.dice, 0, 50, 1000))
+	}
+	if w.scheduled {
+		w.schedule(t)
 	}
 	switch w.load {
 	case few:

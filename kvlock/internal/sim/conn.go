@@ -27,8 +27,9 @@ type call struct {
 	sent, ended moment
 	reply       protocol.Reply
 	withdrawn   bool
-	pass        int  // of its workflow
-	sawHolder   bool // in a waiting event
+	pass        int    // of its workflow
+	sawHolder   bool   // in a waiting event
+	waitingAt   moment // of the first such event
 	lostAt      moment
 	lost        protocol.Reason
 }
@@ -45,7 +46,7 @@ func (s *sidecar) connect(socket bool) *conn {
 
 func (c *conn) send(request protocol.Request, heard func(protocol.Reply)) *call {
 	s := c.sidecar
-	sent := &call{Request: request, conn: c, heard: heard, sent: s.time.now, ended: never, lostAt: never}
+	sent := &call{Request: request, conn: c, heard: heard, sent: s.time.now, ended: never, waitingAt: never, lostAt: never}
 	c.calls = append(c.calls, sent)
 	s.do(func() {
 		k := s.driverOf(request.Key)
@@ -92,6 +93,7 @@ func (c *call) receive(reply protocol.Reply) {
 	case c.ended != never:
 		panic("a request was told more after its answer: " + c.String())
 	case reply.Event == protocol.EventWaiting:
+		c.waitingAt = min(c.waitingAt, now)
 		c.sawHolder = c.sawHolder || len(reply.Holders) > 0
 	default:
 		c.ended, c.reply = now, reply
@@ -114,7 +116,7 @@ func (c *call) withdraw() {
 
 func (c *call) open() span      { return span{c.sent, c.ended} }
 func (c *call) locks() bool     { return c.Op == protocol.OpLock && !c.Ticket }
-func (c *call) queues() bool    { return c.Wait > 0 }
+func (c *call) queues() bool    { return c.Wait > 0 && c.Op == protocol.OpLock }
 func (c *call) extends() bool   { return c.locks() || c.collects() || c.Op == protocol.OpRenew }
 func (c *call) removes() bool   { return c.Op == protocol.OpUnlock || c.Op == protocol.OpForceUnlock }
 func (c *call) succeeded() bool { return c.reply.Result == protocol.ResultSuccess }

@@ -21,6 +21,7 @@ type grant struct {
 
 	validUntil moment // its holder may work until then
 	heldUntil  moment // its minimum hold lasts until then at least
+	graceUntil moment // and its grace until then
 	goneBy     moment // a client was told by then that it had been removed
 }
 
@@ -76,14 +77,17 @@ func (h *history) bound(g *grant) {
 		g.heldUntil = start + hold
 	}
 	g.validUntil = min(g.validUntil, g.closedAt())
+	if grace := g.job.terms.Grace.Duration(); grace > 0 {
+		g.graceUntil = g.validUntil + grace
+	}
 	for _, c := range h.calls {
 		if c.Unused && c.selects(g) && c.ended >= g.asked { // it also ends the minimum hold of a grant that has expired
-			g.heldUntil = min(g.heldUntil, c.sent)
+			g.heldUntil, g.graceUntil = min(g.heldUntil, c.sent), min(g.graceUntil, c.sent)
 		}
 		if !c.mayRemove(g) {
 			continue
 		}
-		g.validUntil = min(g.validUntil, c.sent)
+		g.validUntil, g.graceUntil = min(g.validUntil, c.sent), min(g.graceUntil, c.sent)
 		if c.Op == protocol.OpForceUnlock {
 			g.heldUntil = min(g.heldUntil, c.sent)
 		}

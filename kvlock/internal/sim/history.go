@@ -32,9 +32,16 @@ func (w *world) check() error {
 			h.checkFencing, h.checkExclusion, h.checkLeases, h.checkNotHeld, h.checkCancels, h.checkLost, h.checkPrevious,
 			h.checkAnswers, h.checkStatus, h.checkOrder,
 		}
-		if w.load == sleeping { // a client cannot tell when room was being kept for a ticket
+		if w.scheduled {
+			checks = append(checks, h.checkMembers, h.checkGrace, h.checkSupersede, h.checkObservers)
+		}
+		// How soon a free key is handed on is checked only where the clients can tell when it was free.
+		switch {
+		case w.load == sleeping:
 			checks = append(checks, h.checkTicketsEnd, h.checkTicketsKept, h.checkTicketOrder, h.checkTicketAnswers, h.checkEmpty, h.checkNoTicketsLeft)
-		} else {
+		case w.scheduled:
+			checks = append(checks, h.checkEmpty)
+		default:
 			checks = append(checks, h.checkHandOver, h.checkFreeKey, h.checkEmpty)
 		}
 		for _, check := range checks {
@@ -119,8 +126,12 @@ type group []*protocol.Request
 
 // fits is the rule of each mode, as docs/protocol.md words it.
 func (g group) fits() bool {
+	weight := 0
+	for _, r := range g {
+		weight += max(r.Weight, 1)
+	}
 	return len(g) <= 1 || len(g) <= protocol.MaxHolders && !slices.ContainsFunc(g, func(r *protocol.Request) bool {
-		return !r.Shared() || r.Slots > 0 && len(g) > r.Slots
+		return !r.Shared() || r.Slots > 0 && weight > r.Slots
 	})
 }
 
@@ -144,7 +155,7 @@ func (h *history) count() {
 		r := c.reply
 		outcome := cmp.Or(string(r.Reason), string(r.Result), "no answer")
 		switch {
-		case c.cancelled():
+		case c.cancelled() && r.Reason == "":
 			outcome = "cancelled"
 		case r.State == protocol.StateTimeout && c.collects():
 			outcome = "timeout"

@@ -116,9 +116,13 @@ func (s *stage) playRequests(via string, args []string) {
 		times, args = n, args[:len(args)-1]
 	}
 	for n := 1; n <= times; n++ {
-		request := parseRequest(strings.Fields(strings.ReplaceAll(strings.Join(args, " "), "#", strconv.Itoa(n))))
+		text := strings.NewReplacer("#", strconv.Itoa(n), "$version", s.version).Replace(strings.Join(args, " "))
+		request := parseRequest(strings.Fields(text))
 		label := strings.TrimSpace(fmt.Sprint(via, " ", request.Op, " ", cmp.Or(request.Lease, ticketOwner(request))))
-		s.conn(via).send(request, func(reply protocol.Reply) { s.say("%s: %s", label, showReply(reply)) })
+		s.conn(via).send(request, func(reply protocol.Reply) {
+			s.version = cmp.Or(reply.Version, s.version)
+			s.say("%s: %s", label, showReply(reply))
+		})
 	}
 }
 
@@ -141,7 +145,9 @@ func parseRequest(words []string) protocol.Request {
 	fields := map[string]any{"op": words[0], "key": scenarioKey}
 	for _, word := range words[1:] {
 		name, value, hasValue := strings.Cut(word, "=")
-		if n, err := strconv.Atoi(value); err == nil {
+		if name == "pool" {
+			fields[name] = strings.Split(value, ",")
+		} else if n, err := strconv.Atoi(value); err == nil {
 			fields[name] = n
 		} else if d, err := time.ParseDuration(value); err == nil {
 			fields[name+"_ms"] = d.Milliseconds()

@@ -40,6 +40,11 @@ func showRequest(r protocol.Request) string {
 	add(&l, "unused", r.Unused)
 	add(&l, "ticket", r.Ticket)
 	add(&l, "claim", r.Claim.Duration())
+	add(&l, "priority", r.Priority)
+	add(&l, "supersede", r.Supersede)
+	add(&l, "pool", strings.Join(r.Pool, ","))
+	add(&l, "weight", r.Weight)
+	add(&l, "grace", r.Grace.Duration())
 	return l.String()
 }
 
@@ -54,6 +59,7 @@ func showReply(r protocol.Reply) string {
 	}
 	add(&l, "", r.Reason)
 	add(&l, "token", r.Token)
+	add(&l, "member", r.Member)
 	add(&l, "remaining", r.Remaining.Duration())
 	add(&l, "waited", r.Waited.Duration())
 	if r.Attempts > 1 {

@@ -15,7 +15,7 @@ const fixedSeeds = 1000
 var (
 	seeds    = flag.Uint64("seeds", fixedSeeds, "how many seeds to run")
 	from     = flag.Uint64("from", 1, "the first seed")
-	step     = flag.Uint64("step", 1, "the gap between seeds; 10 from the first runs only those with tickets")
+	step     = flag.Uint64("step", 1, "the gap between seeds; 10 runs only those with tickets, or with -from 2 those with scheduling")
 	seed     = flag.Uint64("seed", 0, "run only this seed, and print each step")
 	failures = flag.Int("failures", 1, "stop after this many seeds have failed")
 )
@@ -52,6 +52,7 @@ func checkReach(t *testing.T, totals Totals) {
 		"cancel: success", "clients: retried steps", "lock: too short for its link",
 		"lock: pending", "await: pending", "await: after released", "await: repeated", "await: timeout", "await: cancelled", "await: not_held", "await: error",
 		"tickets: notices", "tickets: repeated steps", "tickets: dead workflows", "tickets: missed turns", "tickets: pages read",
+		"lock: superseded", "await: superseded", "lock: grace", "grants of a member beside another", "status: waited for a change",
 		"lost: expired", "lost: unreachable", "lost: forced", "lost: released", "lost: rebound",
 	}
 	for _, kind := range faultKinds {

@@ -16,6 +16,7 @@ type stage struct {
 	conns          map[string]*conn
 	reads, writes  int
 	partsRead      int
+	version        string // of the last status
 	output         []string
 	fleet          fleet
 }

@@ -51,6 +51,7 @@ func (w *world) newWorkflow() *workflow {
 	if f.sleep == lastResort {
 		t.Wait, t.Claim = aDay, aDay
 	}
+	t.Grace = min(t.Grace, 1000)
 	if f.sleep == lastResort || w.percent(40) {
 		t.NotifySubject = protocol.ReadyPrefix + t.Owner
 	}

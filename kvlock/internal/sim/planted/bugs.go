@@ -73,21 +73,37 @@ var ticketBugs = []bug{
 	{"a page loses a ticket", "rules/backlog.go",
 		"record.InsertTicket(slices.Clone(tickets), *t)", "record.InsertTicket(slices.Clone(tickets[:min(len(tickets), 2)]), *t)"},
 	{"a cancel of all leaves the tickets", "rules/ticket.go",
-		"ts.CancelledBelow, ts.CancelledAt = ts.Next, d.Now.Early", "return true"},
+		"ts.CancelledUpTo, ts.CancelledAt = ts.Latest, d.Now.Early", "return true"},
 	{"a lock after a cancel is taken for the cancelled ticket", "driver/fold_tickets.go",
 		`found.Outcome != "" && found.Number == r.ticket.number`, `found.Outcome == record.Cancelled`},
 	{"all grants of an owner's tickets have one lease", "driver/fold_turns.go",
 		"strconv.FormatInt(int64(grantedAt), 10)", `""`},
 	{"an ordinary request passes the tickets", "rules/queue.go",
-		"return d.withTickets(o, place.Since)", "return o"},
+		"return d.withTickets(o, place.Rank)", "return o"},
 	{"a ticket passes the ordinary waiters", "rules/ticket_turn.go",
-		"d.withWaiters(turns, t.Since)", "turns"},
+		"d.withWaiters(turns, t.Rank())", "turns"},
 	{"a ticket passes an older one that does not fit", "rules/ticket_turn.go",
-		"if !d.waits(t) {", "if !d.waits(t) || !d.fitsBeside(turns.with(t.Requester), everyHolder) {"},
+		"if !d.waits(t) {", "if !d.waits(t) || !d.fitsBeside(t.Requester, turns, everyHolder) {"},
 	{"a ticket that has missed its turn never gets another", "rules/ticket.go",
 		"if !t.Absent {", "if true {"},
 	{"an open await misses a cancel", "driver/io.go",
 		"d.lookAgain(r)", "_ = r"},
+}
+
+// schedulingBugs need the seeds that draw priorities, supersede, pools, weights and graces.
+var schedulingBugs = []bug{
+	{"a priority counts only on its own sidecar", "record/scheduling.go",
+		"func (w *Waiter) Rank() Rank { return RankOf(w.Priority, w.Since) }", "func (w *Waiter) Rank() Rank { return RankOf(0, w.Since) }"},
+	{"a superseded waiter is granted", "driver/fold_supersede.go",
+		"case newest.Lease == r.lease && (c == p.named || c.named && p.draft.HasQueue(p.node.ID)):", "case c == p.named || c.named:"},
+	{"a member has two holders", "rules/pool.go",
+		"counts(h) {", "counts(h) && h.Sidecar == d.Holders[0].Sidecar {"},
+	{"a holder's weight counts as one", "rules/admit.go",
+		"o.count + max(r.Weight, 1)", "o.count + 1"},
+	{"somebody comes in during the grace after an expiry", "rules/end.go",
+		"h.GraceUntil = h.EndsAt.Add(h.Grace.Duration())", ""},
+	{"an observer does not listen for changes", "driver/step.go",
+		"len(d.observers.open) > 0 ||", ""},
 }
 
 // outerBug is outside the code that the simulation runs, or too rare for its seeds. The named test must catch it.

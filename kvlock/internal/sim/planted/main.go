@@ -68,6 +68,9 @@ func run() error {
 	for _, planted := range ticketBugs {
 		report(planted.name, func() (string, error) { return b.simulate(planted, "-step", "10") })
 	}
+	for _, planted := range schedulingBugs {
+		report(planted.name, func() (string, error) { return b.simulate(planted, "-from", "2", "-step", "10") })
+	}
 	for _, planted := range outerBugs {
 		report(planted.name, func() (string, error) { return b.test(planted) })
 	}

@@ -1,0 +1,90 @@
+package protocol
+
+import (
+	"encoding/json"
+	"fmt"
+	"math"
+	"slices"
+	"strings"
+	"unicode"
+	"unicode/utf8"
+
+	"golang.org/x/text/unicode/norm"
+)
+
+var priorityField = field{
+	name: "priority", want: fmt.Sprintf("a whole number from %d to %d", -MaxPriority, MaxPriority),
+	parse: func(r *Request, raw []byte) bool {
+		n, ok := number(raw, -MaxPriority, MaxPriority)
+		r.Priority = int(n)
+		return ok && n == math.Trunc(n)
+	},
+	check: func(r *Request) (bool, bool) {
+		return r.Priority != 0, -MaxPriority <= r.Priority && r.Priority <= MaxPriority
+	},
+}
+
+var poolField = field{
+	name: "pool", want: fmt.Sprintf(`a list of 1 to %d names, such as ["rig-1","rig-2"]`, MaxHolders),
+	parse: func(r *Request, raw []byte) bool {
+		return json.Unmarshal(raw, &r.Pool) == nil && !hasLoneSurrogate(strings.Join(r.Pool, ""), raw)
+	},
+	check: func(r *Request) (bool, bool) { return r.Pool != nil, len(r.Pool) > 0 && len(r.Pool) <= MaxHolders },
+}
+
+// normalPool returns the names in Unicode NFC, so that two spellings of one name are one member.
+func normalPool(names []string) []string {
+	names = slices.Clone(names)
+	for i, name := range names {
+		names[i] = norm.NFC.String(name)
+	}
+	return names
+}
+
+// checkScheduling checks the fields that say who goes next and what they get, and those of a status.
+func (r *Request) checkScheduling() *Error {
+	switch {
+	case r.Priority != 0 && r.Wait == 0:
+		return invalid("priority", "priority orders the queue, so it needs wait_ms")
+	case r.Supersede && r.Wait == 0:
+		return invalid("supersede", "supersede replaces an earlier waiter, so it needs wait_ms")
+	case r.Pool != nil && r.Slots > 0:
+		return invalid("pool", "a pool has one holder for each of its names; leave out slots, or pool")
+	case r.Pool != nil && r.Mode == ModeExclusive:
+		return invalid("pool", `pool makes a lock shared; to take the whole pool, leave out pool and keep mode "exclusive"`)
+	case r.Weight > 0 && r.Slots == 0:
+		return invalid("weight", "weight is how many of a semaphore's slots a grant takes, so it needs slots")
+	case r.Weight > r.Slots:
+		return invalid("weight", fmt.Sprintf("weight must be at most slots, which is %d", r.Slots))
+	case r.Op == OpStatus && r.Wait > 0 && r.ChangedFrom == "":
+		return invalid("wait_ms", "a status waits only for a change; add changed_from, with the version of an earlier status")
+	case r.Op == OpStatus && r.Limit > MaxStatusLimit:
+		return invalid("limit", fmt.Sprintf("limit of a status must be at most %d", MaxStatusLimit))
+	}
+	return checkPool(r.Pool)
+}
+
+func checkPool(names []string) *Error {
+	seen, bytes := make(map[string]bool, len(names)), 0
+	for i, name := range names {
+		var fault string
+		switch {
+		case name == "" || len(name) > MaxMemberBytes || !utf8.ValidString(name):
+			fault = fmt.Sprintf("must be 1 to %d bytes of valid Unicode", MaxMemberBytes)
+		case strings.ContainsFunc(name, func(c rune) bool { return c == ',' || unicode.IsControl(c) }):
+			fault = "must have no comma or control character; give each name as a string of its own"
+		case strings.TrimSpace(name) != name || checkKeyEdges(name) != nil:
+			fault = "must not begin or end with white space or an invisible character"
+		case seen[name]:
+			fault = fmt.Sprintf("repeats %q; give each name once", name)
+		default:
+			seen[name], bytes = true, bytes+len(name)
+			continue
+		}
+		return invalid("pool", fmt.Sprintf("name %d of pool %s", i+1, fault))
+	}
+	if bytes > MaxPoolBytes {
+		return invalid("pool", fmt.Sprintf("the names of pool must take at most %d bytes in all", MaxPoolBytes))
+	}
+	return nil
+}
