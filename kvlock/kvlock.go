@@ -28,6 +28,7 @@ import (
 	"github.com/natslock/natslock/kvlock/internal/scan"
 	"github.com/natslock/natslock/kvlock/internal/serial"
 	"github.com/natslock/natslock/kvlock/internal/store"
+	"github.com/natslock/natslock/kvlock/internal/waitlist"
 	"github.com/natslock/natslock/kvlock/internal/watch"
 	"github.com/natslock/natslock/protocol"
 )
@@ -96,14 +97,15 @@ type Locker struct {
 	log     *slog.Logger
 	direct  *Session // of Do
 
-	loop    *loop.Loop // serves the requests on one key
-	scanner *scan.Scanner
-	watches *watch.Hub
-	health  *health.Monitor
-	peers   *peers.Tracker
-	notices *notify.Sender
-	replies serial.Queue  // makes every call to the caller's code
-	scans   chan struct{} // has an element for each list or watch that is not answered yet
+	loop     *loop.Loop // serves the requests on one key
+	scanner  *scan.Scanner
+	waitlist *waitlist.Lister
+	watches  *watch.Hub
+	health   *health.Monitor
+	peers    *peers.Tracker
+	notices  *notify.Sender
+	replies  serial.Queue  // makes every call to the caller's code
+	scans    chan struct{} // has an element for each list, watch or search for waiters that is not answered yet
 
 	life       context.Context
 	end        context.CancelCauseFunc
@@ -128,12 +130,13 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	l.life, l.end = context.WithCancelCause(context.Background())
 	l.loop = loop.Start(loop.Config{
 		ID: id, Name: options.shownName(), Store: bucket, Log: l.log, Replies: &l.replies, OnTransition: l.report,
-		Notify: l.notices.Send, BeforeTickets: func() { l.peers.Serve() },
+		Notify: l.notices.Send, BeforeTickets: func() { l.peers.Serve() }, OnLooks: l.finishLooks,
 	})
 	l.peers = peers.New(peers.Config{
 		ID: id, Store: bucket, Log: l.log, Healthy: func() bool { return l.health.Err() == nil }, SetAlive: l.loop.SetPeers, Adopt: l.loop.Adopt,
 	})
 	l.scanner = scan.New(bucket, l.loop.ServerClock)
+	l.waitlist = &waitlist.Lister{ID: id, Store: bucket, Queue: l.loop.Queue}
 	l.watches = watch.New(watch.Config{Store: bucket, Scanner: l.scanner, Clock: l.loop.ServerClock, Replies: &l.replies})
 	l.health = health.New(l.life, health.Config{Conn: nc, Store: bucket, Replicas: options.Replicas, Loop: l.loop, Log: l.log, CatchUp: l.catchUp})
 	l.direct = l.NewSession(SessionOptions{PID: os.Getpid(), Connectionless: true})
@@ -141,6 +144,7 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	l.background.Go(func() { l.watches.Run(l.life) })
 	l.background.Go(func() { l.peers.Run(l.life) })
 	l.background.Go(func() { bucket.ServeCopies(l.life) })
+	l.background.Go(func() { l.waitlist.Serve(l.life) })
 	return l, nil
 }
 

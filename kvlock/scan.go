@@ -15,14 +15,25 @@ const (
 	scanWithin   = protocol.AnswerWithin - time.Second
 )
 
+// beginScan takes a place in l.scans, which the caller gives back once its answer is queued.
+func (l *Locker) beginScan() *protocol.Error {
+	select {
+	case l.scans <- struct{}{}:
+		return nil
+	default:
+	}
+	if l.life.Err() != nil {
+		return unavailable(stopping)
+	}
+	message := fmt.Sprintf("%d list or watch requests, or status requests with a limit, are being served; try later", maxOpenScans)
+	return &protocol.Error{Code: protocol.CodeOverloaded, Message: message}
+}
+
 // startScan serves a list or a watch on a goroutine of its own, as each goes through the bucket's keys.
 func (s *Session) startScan(request protocol.Request, send func(protocol.Reply)) (withdraw func()) {
 	l := s.locker
-	select {
-	case l.scans <- struct{}{}:
-	default:
-		message := fmt.Sprintf("%d list or watch requests are being served; try later", maxOpenScans)
-		return l.refuse(request, send, &protocol.Error{Code: protocol.CodeOverloaded, Message: message})
+	if fault := l.beginScan(); fault != nil {
+		return l.refuse(request, send, fault)
 	}
 	ctx, cancel := context.WithTimeout(l.life, scanWithin)
 	watchLife, endWatch := s.life, func() {}
@@ -66,7 +77,7 @@ func (s *Session) startScan(request protocol.Request, send func(protocol.Reply))
 	return cancel
 }
 
-// awaitScans returns when every list and watch has its answer queued. No more can start afterwards.
+// awaitScans returns when every list, watch and search for waiters has its answer queued. No more can start afterwards.
 func (l *Locker) awaitScans() {
 	for range maxOpenScans {
 		l.scans <- struct{}{}

@@ -26,8 +26,9 @@ type Config struct {
 	Store    *store.Store
 	Log      *slog.Logger
 
-	Replies      *serial.Queue                        // makes every call to a client's code
-	OnTransition func(key string, t rules.Transition) // called through Replies, for what this sidecar has written
+	Replies      *serial.Queue                          // makes every call to a client's code
+	OnTransition func(key string, t rules.Transition)   // called through Replies, for what this sidecar has written
+	OnLooks      func(view *rules.Draft, looks []*Look) // called through Replies; view is nil if none succeeded
 
 	Notify        func(key string, notice rules.Notice) // must not block
 	BeforeTickets func()                                // called before each write of a key with tickets, and may block

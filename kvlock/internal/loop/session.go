@@ -59,7 +59,7 @@ func (s *Session) start(k *key, request protocol.Request, send func(protocol.Rep
 	case k.scheduled.in == nil:
 		k.scheduled.usual = &s.others
 	}
-	r := k.Submit(Now(), s.requests, request, send)
+	r := k.submit(s.requests, request, send)
 	l.step(k)
 	return func() {
 		l.update(func() {

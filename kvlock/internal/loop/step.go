@@ -73,6 +73,7 @@ func (l *Loop) stepWith(k *key, freeIO int) {
 	l.node.Poll = l.listener.pollInterval()
 	out := k.Step(now, freeIO)
 	l.queueReplies(k, &out)
+	l.queueLooks(k, out.Messages)
 	l.stats.Tickets.Add(out.Tickets)
 	for _, notice := range out.Notices {
 		l.config.Notify(k.Key, notice)

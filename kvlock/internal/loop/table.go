@@ -21,6 +21,7 @@ type key struct {
 	timer     timerEntry
 	scheduled laneEntry
 	hints     *subscription // nil while nobody listens
+	looks     []*Look       // that the driver has not answered
 
 	contested bool // a write has been refused, so later ones stay out of batches
 }

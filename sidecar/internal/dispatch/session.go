@@ -10,7 +10,7 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// maxOpenScans is how many of a connection's list and watch requests may be unanswered before [Session.Pace] blocks.
+// maxOpenScans is how many of a connection's scans may be unanswered before [Session.Pace] blocks.
 // The locker serves them one at a time, and has room for only so many from all its clients.
 const maxOpenScans = 4
 
@@ -38,7 +38,7 @@ func (d *Dispatcher) newSession(options kvlock.SessionOptions) *Session {
 // [protocol.ParseRequest]. send gets the events and the one answer, on any goroutine, and must not block.
 func (s *Session) Handle(data []byte, subjectOp protocol.Op, send func(protocol.Reply)) {
 	request, err := protocol.ParseRequest(data, subjectOp)
-	scans := request.Op == protocol.OpList || request.Op == protocol.OpWatch
+	scans := isScan(request)
 	if scans && s.repliesLost.Load() {
 		return
 	}
@@ -58,6 +58,12 @@ func (s *Session) Handle(data []byte, subjectOp protocol.Op, send func(protocol.
 		send = s.countScan(send)
 	}
 	s.locks.Submit(request, s.relay(request, send))
+}
+
+// isScan reports whether a request may need many reads. A status that waits for a change is not counted, or a few
+// of them would hold up the connection's unlocks.
+func isScan(r protocol.Request) bool {
+	return r.Op == protocol.OpList || r.Op == protocol.OpWatch || r.Op == protocol.OpStatus && r.Limit > 0 && r.Wait == 0
 }
 
 // RepliesLost says that no reply reaches the client any more. Its unlocks are still carried out, but not its lists.

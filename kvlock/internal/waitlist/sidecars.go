@@ -1,0 +1,74 @@
+package waitlist
+
+import (
+	"cmp"
+	"context"
+	"slices"
+	"time"
+
+	"github.com/go-json-experiment/json"
+
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/kvlock/internal/store"
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	topic store.Topic = "queue"
+
+	// answerWithin is how long a sidecar gets to answer. One of the first release never does.
+	answerWithin = time.Second
+	maxAsked     = 64
+	// queueOverhead is the most that a queue takes without its waiters.
+	queueOverhead = 1024
+)
+
+// question asks a sidecar for its waiters on a key. The answer is a record.Queue.
+type question struct {
+	Key   string `json:"key"`
+	Limit int    `json:"limit"`
+}
+
+// whomToAsk returns the other sidecars that have unlisted waiters, starting with the one whose waiter is first.
+func (l *Lister) whomToAsk(view *rules.Draft) (ids []string) {
+	queues := slices.DeleteFunc(slices.Clone(view.Queues), func(q record.Queue) bool { return q.More == 0 || q.ID == l.ID })
+	slices.SortFunc(queues, func(a, b record.Queue) int {
+		return cmp.Compare(record.RankOf(a.MorePriority, a.MoreSince), record.RankOf(b.MorePriority, b.MoreSince))
+	})
+	for _, q := range queues[:min(len(queues), maxAsked)] {
+		ids = append(ids, q.ID)
+	}
+	return ids
+}
+
+func (l *Lister) ask(ctx context.Context, id string, q question) (queue record.Queue, ok bool) {
+	ctx, cancel := context.WithTimeout(ctx, answerWithin)
+	defer cancel()
+	asked, _ := json.Marshal(q) // a key is valid Unicode
+	answer, err := l.Store.Ask(ctx, topic, id, asked)
+	ok = err == nil && json.Unmarshal(answer, &queue) == nil && queue.ID == id && queue.More >= 0
+	return queue, ok
+}
+
+// Serve answers the other sidecars until ctx ends.
+func (l *Lister) Serve(ctx context.Context) { l.Store.Answer(ctx, topic, l.ID, l.answer) }
+
+func (l *Lister) answer(asked []byte) []byte {
+	var q question
+	if json.Unmarshal(asked, &q) != nil || q.Limit < 1 {
+		return nil
+	}
+	queue, room := l.Queue(q.Key, min(q.Limit, protocol.MaxStatusLimit)), l.Store.MaxMessageBytes()-queueOverhead
+	for i, w := range queue.Waiters {
+		if room -= w.MaxBytes(); room < 0 {
+			queue.Waiters, queue.More, queue.MoreSince, queue.MorePriority = queue.Waiters[:i], queue.Size()-i, w.Since, w.Priority
+			break
+		}
+	}
+	answer, err := json.Marshal(queue)
+	if err != nil {
+		return nil
+	}
+	return answer
+}
