@@ -71,7 +71,7 @@ func (d *Driver) succeed(v *verdict, trip time.Duration) {
 			d.answer(r, leaseTooShort(r, trip))
 		}
 	}
-	if reply.Remaining <= 0 || d.node.rolledBack {
+	if reply.Remaining <= 0 || d.node.rolledBack || v.kind == granted && r.contender.tooLateToSupersede(now) {
 		return
 	}
 	if r.contender != nil {

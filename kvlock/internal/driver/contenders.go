@@ -20,8 +20,9 @@ type contender struct {
 	requests []*Request    // in order of arrival; never empty
 	place    *list.Element // set while any of the requests queues
 	grant    unannounced
-	ofOwner  record.Lease // see ownersLeases
-	named    bool         // it has supersede, and an acknowledged write has named it as the newest
+	ofOwner  record.Lease  // see ownersLeases
+	arrived  clock.Instant // of the request that queued it
+	named    bool          // it has supersede, and an acknowledged write has named it as the newest
 }
 
 // ownersLeases returns what a cancel by the contender's owner stores. It is a digest, so it is worked out only once.
@@ -62,7 +63,7 @@ func (cs *contenders) join(r *Request, node *Node, now clock.Instant) (differs s
 	}
 	r.contender, c.requests = c, append(c.requests, r)
 	if r.queues() && c.place == nil {
-		c.Priority, c.Supersede = r.Priority, r.Supersede // the lease's first request may not have queued
+		c.Priority, c.Supersede, c.arrived = r.Priority, r.Supersede, r.arrived // the lease's first request may not have queued
 		cs.enqueue(c, node.Clock.At(r.arrived).Middle())
 		node.Waiters++
 		if r.Events {
@@ -92,7 +93,7 @@ func (cs *contenders) enqueue(c *contender, arrived clock.Time) {
 	if c.Supersede {
 		cs.superseding = append(cs.superseding, c)
 	}
-	if c.Schedules() {
+	if c.NeedsScheduling() {
 		cs.scheduling++
 	}
 }
@@ -107,7 +108,7 @@ func (cs *contenders) dequeue(c *contender) {
 	if c.place = nil; c.Supersede {
 		cs.superseding = slices.DeleteFunc(cs.superseding, func(other *contender) bool { return other == c })
 	}
-	if c.Schedules() {
+	if c.NeedsScheduling() {
 		cs.scheduling--
 	}
 }
@@ -173,10 +174,10 @@ func (cs *contenders) stored(node *Node, served map[*contender]bool) record.Queu
 		if c.place != nil && queue.MoreSince != 0 {
 			queue.More--
 		}
-		if c.place != nil && c.Schedules() {
+		if c.place != nil && c.NeedsScheduling() {
 			scheduling--
 		}
 	}
-	queue.Schedules = scheduling > 0
+	queue.NeedsScheduling = scheduling > 0
 	return queue
 }

@@ -52,7 +52,7 @@ func (p *plan) repeat(c *contender, h *record.Holder) {
 	}
 }
 
-// grantToQueue grants in order of arrival, and returns the first waiter that is left, or nil.
+// grantToQueue grants in order of rank, and returns the first waiter that is left, or nil.
 func (p *plan) grantToQueue() *contender {
 	for c := range p.contenders.waiting(p.served) {
 		if p.draft.Full() || !p.draft.Admits(c.Requester, p.placeOf(c)) {

@@ -3,6 +3,8 @@ package driver
 import (
 	"slices"
 
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -11,17 +13,17 @@ import (
 func (p *plan) foldSupersede() {
 	waiting := slices.DeleteFunc(slices.Clone(p.contenders.superseding), func(c *contender) bool { return p.served[c] })
 	for _, c := range waiting {
-		if r := c.requests[0]; !c.named && p.mayBeNewest(r) {
-			p.draft.Supersede(r.lease, 0, p.node.Clock.At(r.arrived))
+		if arrived := p.node.Clock.At(c.arrived); !c.named && !c.tooLateToSupersede(p.now) && !p.draft.Overtaken(arrived) {
+			p.draft.Supersede(c.requests[0].lease, 0, arrived)
 			p.named, p.write = c, true
 		}
 	}
 	for _, c := range waiting {
 		r := c.requests[0]
 		switch newest := p.draft.Newest; {
-		case newest.Lease == r.lease && (c == p.named || c.named && p.draft.HasQueue(p.node.ID)):
+		case newest.Lease == r.lease && (c == p.named || c.named && p.queueIsStored()):
 			continue
-		case newest.Lease != r.lease && newest.Arrived != 0 && (c.named || !p.tooLateToSupersede(r)):
+		case newest.Lease != r.lease && newest.Arrived != 0 && !c.tooLateToSupersede(p.now):
 			p.dismiss(c, func(r *Request) protocol.Reply { return r.superseded(p.now) })
 		default:
 			p.dismiss(c, (*Request).placeLost)
@@ -29,12 +31,15 @@ func (p *plan) foldSupersede() {
 	}
 }
 
-func (p *plan) mayBeNewest(r *Request) bool {
-	return !p.tooLateToSupersede(r) && !p.draft.Overtaken(p.node.Clock.At(r.arrived))
+// tooLateToSupersede reports whether a newer request could have come and gone, and its record with it, before
+// this one was named in the record.
+func (c *contender) tooLateToSupersede(now clock.Instant) bool {
+	return c.Supersede && !c.named && now > c.arrived.Add(supersedeWithin)
 }
 
-// tooLateToSupersede reports whether a newer request could have come and gone, and its record with it, since r arrived.
-func (p *plan) tooLateToSupersede(r *Request) bool { return p.now > r.arrived.Add(supersedeWithin) }
+func (p *plan) queueIsStored() bool {
+	return slices.ContainsFunc(p.record.Queues, func(q record.Queue) bool { return q.ID == p.node.ID })
+}
 
 // dismiss answers all the requests of a contender, and leaves it out of the queue.
 func (p *plan) dismiss(c *contender, reply func(*Request) protocol.Reply) {

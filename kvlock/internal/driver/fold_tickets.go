@@ -84,8 +84,10 @@ func (p *plan) ask(r *Request, found rules.Found) {
 			a.changes = p.parts.changesAt(name, a.changes)
 		}
 		p.asking = append(p.asking, a)
-	case r.Op == protocol.OpAwait, found.Outcome == record.Superseded, // an old request must not come back as the newest
-		found.Outcome != "" && found.Number == r.ticket.number: // the lock's own earlier write made it
+	case found.Outcome == record.Superseded: // an old request must not come back as the newest
+		p.draft.KeepSuperseded(0)
+		p.reply(r, ticketEnded(r, found.Outcome, p.now))
+	case r.Op == protocol.OpAwait, found.Outcome != "" && found.Number == r.ticket.number: // the lock's own earlier write made it
 		p.reply(r, ticketEnded(r, found.Outcome, p.now))
 	default:
 		p.addTicket(r)
@@ -124,7 +126,7 @@ func (p *plan) addTicket(r *Request) {
 		p.reply(r, r.failure(protocol.CodeUnavailable, "",
 			"the store's answer was lost, so this request's ticket may have been made, granted and unlocked since; repeat it to take a new one"))
 	case r.Supersede && p.draft.Overtaken(arrived):
-		p.draft.RefuseSuperseded(r.Owner)
+		p.draft.RefuseSuperseded(r.Owner, p.draft.Now.Late.Add(r.Wait.Duration()))
 		p.reply(r, ticketEnded(r, record.Superseded, p.now))
 	case p.node.BucketFull:
 		p.reply(r, r.failure(protocol.CodeOverloaded, "", bucketFull))
@@ -139,7 +141,7 @@ func (p *plan) addTicket(r *Request) {
 		}
 		p.draft.AddTicket(t, record.Target{Subject: r.NotifySubject, URL: r.NotifyURL})
 		if r.Supersede {
-			p.draft.Supersede("", t.Number, arrived)
+			p.draft.Supersede(record.LeasesOf(r.Owner), t.Number, arrived)
 		}
 		p.asking = append(p.asking, asking{request: r, ticket: t, made: true})
 	}

@@ -46,6 +46,7 @@ func (p *plan) foldTicketQueue() {
 	}
 	p.draft.TrimFront()
 	p.draft.SweepFront()
+	p.draft.SweepEnded()
 	if p.write || p.inCharge() {
 		p.draft.SweepPages()
 	}

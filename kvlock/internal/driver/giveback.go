@@ -76,7 +76,7 @@ func (p *plan) foldUnannounced(c *contender, h *record.Holder) bool {
 	switch {
 	case h.CreatedBy != c.grant.id:
 		return false
-	case h.Ended != "":
+	case h.Ended != "", c.tooLateToSupersede(p.now):
 		p.draft.Revoke(h)
 		p.write = true
 	default:

@@ -181,7 +181,7 @@ func (d *Driver) writeDone(op *operation, result Result) {
 		d.yields.finish(&d.out, d.node.ID)
 		d.cleanup.written(&op.plan.cleanup, op.plan.hasQueue)
 		d.out.Transitions = append(d.out.Transitions, op.plan.draft.Transitions...)
-		if c := op.plan.named; c != nil {
+		if c := op.plan.named; c != nil && !c.tooLateToSupersede(now) {
 			c.named = true
 		}
 		d.out.Tickets.Add(op.plan.draft.Counts)

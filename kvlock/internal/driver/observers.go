@@ -57,7 +57,7 @@ func (d *Driver) serveObservers(status func() protocol.Status) bool {
 	for _, r := range d.requests.due {
 		switch {
 		case r.Op != protocol.OpStatus:
-		case d.freshSince(r.due.Add(-2 * DefaultPoll)):
+		case d.freshSince(max(r.arrived, r.due.Add(-2*DefaultPoll))):
 			d.answer(r, statusReply(status()))
 		default:
 			fresh = false

@@ -134,8 +134,8 @@ type Queue struct {
 	More      int        `json:"more,omitzero"`
 	MoreSince clock.Time `json:"more_since,omitzero"` // when the first of them arrived
 
-	MorePriority int  `json:"more_priority,omitzero"` // of the first of them
-	Schedules    bool `json:"schedules,omitzero"`     // some waiter, listed or not, needs FeatureScheduling
+	MorePriority    int  `json:"more_priority,omitzero"` // of the first of them
+	NeedsScheduling bool `json:"scheduling,omitzero"`    // some waiter, listed or not, needs FeatureScheduling
 
 	// Challenged is when another sidecar asked this one to show that it is alive, by writing its queue again.
 	Challenged clock.Time `json:"challenged,omitzero"`

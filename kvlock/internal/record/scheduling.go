@@ -9,8 +9,8 @@ import (
 // FeatureScheduling is needed while a key has a holder, a waiter or a ticket with a priority, supersede, a pool, a weight or a grace.
 const FeatureScheduling Feature = "scheduling"
 
-// Schedules reports whether the requester needs FeatureScheduling.
-func (r *Requester) Schedules() bool {
+// NeedsScheduling reports whether the requester needs FeatureScheduling.
+func (r *Requester) NeedsScheduling() bool {
 	return r.Priority != 0 || r.Supersede || r.Pool != "" || r.PoolDigest != "" || r.Weight != 0 || r.Grace != 0
 }
 
@@ -22,17 +22,17 @@ func (r *Requester) PoolID() Lease {
 	return LeaseOf(r.Pool)
 }
 
-// Rank orders the queue: the lowest goes first. It is the time of arrival, moved by an age for each step of priority.
+// Rank orders the queue: the lowest goes first. It is the time of arrival, less a vast span for each step of priority.
 type Rank int64
 
 const (
 	maxPriority = 100
-	// ageBits leaves room for every time that a record may have, and for every ticket number of one priority.
-	ageBits = 53
+	// priorityShift leaves room for every time that a record may have, and for every ticket number of one priority.
+	priorityShift = 53
 )
 
 // RankOf returns the rank of a request that arrived at since.
-func RankOf(priority int, since clock.Time) Rank { return Rank(since) - Rank(priority)<<ageBits }
+func RankOf(priority int, since clock.Time) Rank { return Rank(since) - Rank(priority)<<priorityShift }
 
 // Rank returns the waiter's rank.
 func (w *Waiter) Rank() Rank { return RankOf(w.Priority, w.Since) }
@@ -41,13 +41,13 @@ func (w *Waiter) Rank() Rank { return RankOf(w.Priority, w.Since) }
 func (t *Ticket) Rank() Rank { return RankOf(t.Priority, t.Since) }
 
 // firstNumber returns the lowest number of a ticket with a priority. Higher priorities have lower numbers.
-func firstNumber(priority int) uint64 { return uint64(maxPriority-priority) << ageBits }
+func firstNumber(priority int) uint64 { return uint64(maxPriority-priority) << priorityShift }
 
-func samePriority(number, other uint64) bool { return number>>ageBits == other>>ageBits }
+func samePriority(number, other uint64) bool { return number>>priorityShift == other>>priorityShift }
 
 // Newest names the last request with supersede. Any other waiter that has supersede has been superseded.
 type Newest struct {
-	Lease   Lease      `json:"lease,omitzero"` // of an ordinary request
+	Lease   Lease      `json:"lease,omitzero"` // for a ticket, all its owner's leases
 	Ticket  uint64     `json:"ticket,omitzero"`
 	Arrived clock.Time `json:"arrived"` // at the earliest
 	Unknown Unknown    `json:",embed"`

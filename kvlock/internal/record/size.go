@@ -26,7 +26,7 @@ func (t *Ticket) MaxBytes() int {
 
 func (r *Requester) maxBytes() int {
 	size := textBytes(r.Owner) + textBytes(r.Note)
-	if r.Schedules() {
+	if r.NeedsScheduling() {
 		size += schedulingOverhead + textBytes(r.Pool)
 	}
 	return size

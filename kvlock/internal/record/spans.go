@@ -68,7 +68,8 @@ func (s Spans) Without(page uint64) (rest Spans) {
 	return rest.joined()
 }
 
-// joined joins the spans that touch, and then the closest ones until few enough are left. Each priority keeps its own.
+// joined joins the spans that touch, and then the closest ones until few enough are left. It never joins those of two
+// priorities, so each priority in use can add one beyond maxSpans.
 func (s Spans) joined() Spans {
 	gap := func(i int) uint64 { return s[i].First - s[i-1].Last }
 	for len(s) > 1 {

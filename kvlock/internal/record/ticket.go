@@ -16,15 +16,15 @@ type Tickets struct {
 	Front   []Ticket `json:"front,omitempty"` // in the order of their numbers
 	Backlog Backlog  `json:"backlog,omitzero"`
 
-	// Next has the next number for each priority in use. Each starts from the server's time, so a key never uses a number twice.
+	// Next has the next number for each priority in use. Each starts from the server's time, far above the numbers of the key's earlier tickets.
 	Next   []uint64   `json:"next"`
 	Latest clock.Time `json:"latest"` // the Since of the newest ticket
 	Until  clock.Time `json:"until"`  // no ticket lasts longer
 
 	// CancelledUpTo cancels at once every ticket whose Since is no later. They are removed bit by bit afterwards.
-	CancelledUpTo clock.Time `json:"cancelled_up_to,omitzero"`
-	CancelledAt   clock.Time `json:"cancelled_at,omitzero"`
-	Schedules     bool       `json:"schedules,omitzero"` // some ticket has needed FeatureScheduling
+	CancelledUpTo   clock.Time `json:"cancelled_up_to,omitzero"`
+	CancelledAt     clock.Time `json:"cancelled_at,omitzero"`
+	NeedsScheduling bool       `json:"scheduling,omitzero"` // some ticket has needed FeatureScheduling
 
 	Changes Changes `json:"changes"`
 	Writer  string  `json:"writer"` // the id of the sidecar that wrote the record, which is in charge of timers and notices
@@ -98,7 +98,8 @@ type Backlog struct {
 	From uint64 `json:"from,omitzero"`
 	Rank Rank   `json:"rank,omitzero"`
 
-	Timeout clock.Time `json:"timeout"` // no ticket in a page ends earlier
+	Timeout clock.Time `json:"timeout"`         // no ticket in a page ends earlier
+	Ended   []uint64   `json:"ended,omitempty"` // but for these, which have been superseded
 	Sweep   Sweep      `json:"sweep,omitzero"`
 	Unknown Unknown    `json:",embed"`
 }
@@ -113,7 +114,7 @@ type Sweep struct {
 
 const maxChanges = 16
 
-// Changes names the tickets that were last cancelled in their pages, which the record does not otherwise show.
+// Changes names the tickets that were last cancelled or superseded, which the record does not show for a page.
 // Through it, a sidecar with many open awaits learns which of them to look at.
 type Changes struct {
 	Count   uint64   `json:"count"`

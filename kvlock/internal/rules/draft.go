@@ -48,6 +48,11 @@ func NewDraft(r *record.Record, now clock.Interval) *Draft {
 			d.end(h, record.Expired, h.EndsAt, "")
 		}
 	}
+	for i := range d.Holders {
+		if h := &d.Holders[i]; h.GraceUntil != 0 && h.GraceUntil <= min(h.HoldUntil, now.Early) {
+			h.Grace, h.GraceUntil = 0, 0 // only its minimum hold is left, which format 1 can say
+		}
+	}
 	if freed := d.removeEnded(); freed != 0 {
 		d.updateTurn(freed)
 	}
@@ -79,8 +84,8 @@ func (d *Draft) features() (used []record.Feature) {
 	if d.Tickets.Any() || slices.ContainsFunc(d.Holders, func(h record.Holder) bool { return h.Ticket.Number != 0 }) {
 		used = append(used, record.FeatureTickets)
 	}
-	if d.Tickets.Schedules || slices.ContainsFunc(d.Holders, func(h record.Holder) bool { return h.Schedules() }) ||
-		slices.ContainsFunc(d.Queues, func(q record.Queue) bool { return q.Schedules }) {
+	if d.Tickets.NeedsScheduling || slices.ContainsFunc(d.Holders, func(h record.Holder) bool { return h.NeedsScheduling() }) ||
+		slices.ContainsFunc(d.Queues, func(q record.Queue) bool { return q.NeedsScheduling }) {
 		used = append(used, record.FeatureScheduling)
 	}
 	return used

@@ -17,8 +17,9 @@ func (d *Draft) Unlock(h *record.Holder, by string) {
 // of an unclean ending in previous, so is the next holder.
 func (d *Draft) UnlockUnused(h *record.Holder, by string) {
 	h.HoldUntil = 0
+	members := d.Members
 	d.end(h, record.Released, d.Now.Early, by)
-	d.passOnWarning(h)
+	d.passOnWarning(h, members)
 	d.removeEnded()
 }
 
@@ -55,8 +56,9 @@ func (d *Draft) Revoke(h *record.Holder) {
 	if h.Ended == "" {
 		d.Transitions = append(d.Transitions, Transition{Event: record.Ended, Token: h.Token, Owner: h.Owner, How: record.Released, Revoked: true})
 	}
+	members := d.Members
 	d.setLast(h, record.Previous{Owner: h.Owner, Ended: record.Released})
-	d.passOnWarning(h)
+	d.passOnWarning(h, members)
 	token := h.Token
 	d.Holders = slices.DeleteFunc(d.Holders, func(other record.Holder) bool { return other.Token == token })
 }
@@ -99,8 +101,12 @@ func (d *Draft) setLast(h *record.Holder, ending record.Previous) {
 	}
 }
 
-func (d *Draft) passOnWarning(unused *record.Holder) {
+// passOnWarning is for a grant that was not used. members is how the pool's members had ended before it.
+func (d *Draft) passOnWarning(unused *record.Holder, members record.MemberEnds) {
 	if isWarning(unused.Previous) {
 		d.setLast(unused, unused.Previous)
+	}
+	if !unused.Shared {
+		d.Members = members
 	}
 }

@@ -36,7 +36,9 @@ func (d *Draft) memberFor(r record.Requester) string {
 // previousFor returns the ending that the next grant is told of, and notes that it was.
 func (d *Draft) previousFor(member string) record.Previous {
 	if member != "" && len(d.Members) > 0 {
-		return d.Members.Of(member)
+		previous := d.Members.Of(member)
+		d.Last.Told = d.Last.Told || previous.Owner == d.Last.Owner && previous.Ended == d.Last.Ended
+		return previous
 	}
 	d.Last.Told = d.Last.Ended != ""
 	return d.Last.Previous

@@ -102,9 +102,9 @@ func (d *Draft) SetQueue(next record.Queue) Urgency {
 	}
 	same := func(a, b record.Waiter) bool { return a.Requester == b.Requester && a.Since == b.Since }
 	switch {
-	case next.Schedules && !old.Schedules: // sidecars of the first release must refuse the key from now on
+	case next.NeedsScheduling && !old.NeedsScheduling: // sidecars of the first release must refuse the key from now on
 	case slices.EqualFunc(old.Waiters, next.Waiters, same) && old.More == next.More && old.MoreSince == next.MoreSince &&
-		old.Schedules == next.Schedules:
+		old.NeedsScheduling == next.NeedsScheduling:
 		return Unchanged
 	case standsFor(&old, &next):
 		return CanWait

@@ -13,13 +13,16 @@ import (
 // Overtaken reports whether a request with supersede that has yet to be written is surely older than the newest.
 func (d *Draft) Overtaken(arrived clock.Interval) bool { return d.Newest.Arrived > arrived.Late }
 
-// Supersede makes a request the newest, by its lease or its ticket's number.
+// Supersede makes a request the newest. An ordinary one gives its lease; one for a ticket gives all its owner's
+// leases, and the ticket's number.
 func (d *Draft) Supersede(lease record.Lease, ticket uint64, arrived clock.Interval) {
-	older := d.Newest.Ticket
-	d.Newest = record.Newest{Lease: lease, Ticket: ticket, Arrived: max(arrived.Early, d.Newest.Arrived)}
-	if older != 0 && d.Tickets.Any() {
-		d.Tickets.Changes.Add(older)
-		d.sweepTicket(older)
+	older := d.Newest
+	if ticket == 0 && older.Lease == lease { // a repeat through another sidecar is not newer
+		return
+	}
+	d.Newest = record.Newest{Lease: lease, Ticket: ticket, Arrived: max(arrived.Early, older.Arrived)}
+	if older.Ticket != 0 && d.Tickets.Any() {
+		d.sweepSoon(older.Ticket)
 	}
 }
 
@@ -27,22 +30,18 @@ func (d *Draft) Supersede(lease record.Lease, ticket uint64, arrived clock.Inter
 func (d *Draft) Superseded(t *record.Ticket) bool { return t.Supersede && t.Number != d.Newest.Ticket }
 
 // RefuseSuperseded stores the outcome of a request for a ticket that was overtaken, so that a repeat gets it too.
-func (d *Draft) RefuseSuperseded(owner string) {
-	d.setPart(record.EntryOf(owner), &record.Part{Entry: &record.TicketEntry{Until: d.Now.Early, Outcome: record.Superseded}})
-	d.keepSuperseded()
+// until is when the ticket would have run out.
+func (d *Draft) RefuseSuperseded(owner string, until clock.Time) {
+	if d.Newest.Lease != record.LeasesOf(owner) { // else it is a late copy of the newest, whose owner has moved on
+		d.setPart(record.EntryOf(owner), &record.Part{Entry: &record.TicketEntry{Until: until, Outcome: record.Superseded}})
+		d.KeepSuperseded(until)
+	}
 }
 
-func (d *Draft) keepSuperseded() { d.SupersededUntil = d.Now.Late.Add(protocol.OutcomeKept) }
+// KeepSuperseded keeps the record for as long as the outcome of a ticket that would have lasted until a time.
+func (d *Draft) KeepSuperseded(until clock.Time) {
+	d.SupersededUntil = max(d.SupersededUntil, max(until, d.Now.Late).Add(protocol.OutcomeKept))
+}
 
 // ForgetSuperseded erases an owner's outcome, so that its next lock is a new ticket.
 func (d *Draft) ForgetSuperseded(owner string) { d.setPart(record.EntryOf(owner), &record.Part{}) }
-
-// HasQueue reports whether the record has a sidecar's queue.
-func (d *Draft) HasQueue(id string) bool {
-	for i := range d.Queues {
-		if d.Queues[i].ID == id {
-			return true
-		}
-	}
-	return false
-}

@@ -11,8 +11,12 @@ import (
 	"github.com/natslock/natslock/kvlock/internal/record"
 )
 
-// sweepEvery is the least time between the starts of two passes through a key's pages.
-const sweepEvery = 20 * time.Second
+const (
+	// sweepEvery is the least time between the starts of two passes through a key's pages.
+	sweepEvery = 20 * time.Second
+	// maxSweptSoon is how many ended tickets the record names. Any more are left to a pass.
+	maxSweptSoon = 16
+)
 
 // SweepFront removes the tickets in the front that have ended.
 func (d *Draft) SweepFront() {
@@ -23,19 +27,33 @@ func (d *Draft) SweepFront() {
 	}
 }
 
-// sweepTicket removes one ticket that has ended, if it is still listed. If that takes a read, a sweep will.
-func (d *Draft) sweepTicket(number uint64) {
-	list, known := d.Tickets.Front, true
-	if _, inFront := record.FindTicket(list, number); !inFront {
-		list, known = d.page(pageOf(number))
+// sweepSoon has one ticket that has ended removed from its page, with no pass through the others.
+func (d *Draft) sweepSoon(number uint64) {
+	ts := &d.Tickets
+	if _, inFront := record.FindTicket(ts.Front, number); inFront || !ts.Backlog.Pages.Has(pageOf(number)) {
+		return
 	}
-	if i, listed := record.FindTicket(list, number); listed {
-		known = !d.PartsFull() && d.endTicket(new(list[i]), d.outcome(&list[i]), "", d.Now.Early)
-	} else if known && d.Tickets.Backlog.Pages.Has(pageOf(number)) {
-		d.setPage(pageOf(number), list) // so that the write fails if the page was out of date
+	if ts.Changes.Add(number); len(ts.Backlog.Ended) < maxSweptSoon {
+		ts.Backlog.Ended = append(slices.Clip(ts.Backlog.Ended), number)
+	} else {
+		ts.Backlog.Timeout, ts.Backlog.Sweep.Timeout = d.Now.Early, d.Now.Early
 	}
-	if b := &d.Tickets.Backlog; !known && b.Count > 0 {
-		b.Timeout, b.Sweep.Timeout = d.Now.Early, d.Now.Early
+}
+
+// SweepEnded removes the tickets of sweepSoon, as far as their parts have been read.
+func (d *Draft) SweepEnded() {
+	for _, number := range d.Tickets.Backlog.Ended {
+		tickets, known := d.page(pageOf(number))
+		if !known || d.PartsFull() {
+			continue
+		}
+		i, listed := record.FindTicket(tickets, number)
+		if !listed || d.outcome(&tickets[i]) == "" {
+			d.setPage(pageOf(number), tickets) // so that the write fails if the page was out of date
+		} else if !d.endTicket(new(tickets[i]), d.outcome(&tickets[i]), "", d.Now.Early) {
+			continue
+		}
+		d.Tickets.Backlog.Ended = slices.DeleteFunc(slices.Clone(d.Tickets.Backlog.Ended), func(n uint64) bool { return n == number })
 	}
 }
 

@@ -92,11 +92,11 @@ func (d *Draft) Confirm(f Found) {
 // outcome returns how a listed ticket has ended, or "" if it has not. The rules ignore one that has.
 func (d *Draft) outcome(t *record.Ticket) record.Outcome {
 	switch {
-	case d.Superseded(t):
-		return record.Superseded
 	case t.Since <= d.Tickets.CancelledUpTo && d.Tickets.CancelledAt < t.Until:
 		return record.Cancelled
-	case t.Until <= max(d.Now.Early, d.Tickets.CancelledAt):
+	case d.Superseded(t) && d.Newest.Arrived < t.Until:
+		return record.Superseded
+	case d.Superseded(t), t.Until <= max(d.Now.Early, d.Tickets.CancelledAt):
 		return record.TimedOut
 	}
 	return ""
@@ -125,7 +125,7 @@ func (d *Draft) AddTicket(t *record.Ticket, target record.Target) {
 	}
 	t.Number, t.Since, t.Notify = ts.NextNumber(t.Priority, d.Now.Late), max(t.Since, ts.Latest+1), target != record.Target{}
 	ts.SetNextNumber(t.Number + d.numbersFor(t))
-	ts.Latest, ts.Until, ts.Schedules = t.Since, max(ts.Until, t.Until), ts.Schedules || t.Schedules()
+	ts.Latest, ts.Until, ts.NeedsScheduling = t.Since, max(ts.Until, t.Until), ts.NeedsScheduling || t.NeedsScheduling()
 	if d.goesToFront(t.Number) {
 		ts.Front = record.InsertTicket(ts.Front, *t)
 	} else {
@@ -184,9 +184,8 @@ func (d *Draft) Queued(t *record.Ticket) time.Duration {
 
 // CancelTicket ends a ticket for the request with the id by, with a notice. It returns false if a part has to be read first.
 func (d *Draft) CancelTicket(t *record.Ticket, by string) bool {
-	_, inFront := record.FindTicket(d.Tickets.Front, t.Number)
 	done := d.endTicket(t, record.Cancelled, by, d.Now.Early)
-	if done && !inFront {
+	if done {
 		d.Tickets.Changes.Add(t.Number)
 	}
 	return done
@@ -223,12 +222,13 @@ func (d *Draft) endTicket(t *record.Ticket, how record.Outcome, by string, at cl
 		d.Notices = append(d.Notices, Notice{Owner: t.Owner, Target: target, Final: true})
 	}
 	d.unlist(t)
+	if how == record.Superseded { // its owner may repeat the lock for as long as the ticket would have lasted
+		at = t.Until
+		d.KeepSuperseded(at)
+	}
 	// If no sidecar has run for a day, the entry has expired, and the owner may have a new one.
 	if d.Now.Late < t.Until.Add(protocol.OutcomeKept-maxWriteDelay) {
 		d.setPart(record.EntryOf(t.Owner), &record.Part{Entry: &record.TicketEntry{Number: t.Number, Until: min(at, t.Until), Outcome: how, EndedBy: by}})
-	}
-	if how == record.Superseded {
-		d.keepSuperseded()
 	}
 	if how == record.TimedOut {
 		d.Counts.TimedOut++

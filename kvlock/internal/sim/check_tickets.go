@@ -257,7 +257,7 @@ func (h *history) checkAwaitWakes(c *call) error {
 // checkNoTicketsLeft checks that only outcomes are left in the end, and that they remove themselves.
 func (h *history) checkNoTicketsLeft() error {
 	for name, stored := range h.bucket.entries {
-		if stored.expires > h.now+protocol.OutcomeKept+time.Minute {
+		if stored.expires > h.now+aDay.Duration()+protocol.OutcomeKept+time.Minute {
 			return broken("empty", "%s stays until %s", name, showTime(stored.expires))
 		}
 	}

@@ -142,7 +142,7 @@ func (h *history) checkEmpty() error {
 	}
 	linger := 12 * time.Second
 	if h.load == sleeping && h.supersedes > 0 {
-		linger += protocol.OutcomeKept
+		linger += aDay.Duration() + protocol.OutcomeKept
 	}
 	if h.unknownCreate {
 		linger += 10 * time.Minute

@@ -95,7 +95,7 @@ var schedulingBugs = []bug{
 	{"a priority counts only on its own sidecar", "record/scheduling.go",
 		"func (w *Waiter) Rank() Rank { return RankOf(w.Priority, w.Since) }", "func (w *Waiter) Rank() Rank { return RankOf(0, w.Since) }"},
 	{"a superseded waiter is granted", "driver/fold_supersede.go",
-		"case newest.Lease == r.lease && (c == p.named || c.named && p.draft.HasQueue(p.node.ID)):", "case c == p.named || c.named:"},
+		"case newest.Lease == r.lease && (c == p.named || c.named && p.queueIsStored()):", "case c == p.named || c.named:"},
 	{"a member has two holders", "rules/pool.go",
 		"counts(h) {", "counts(h) && h.Sidecar == d.Holders[0].Sidecar {"},
 	{"a holder's weight counts as one", "rules/admit.go",
