@@ -3,6 +3,7 @@ package client
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/nats-io/nats.go"
@@ -61,7 +62,7 @@ func (c *call) run(ctx context.Context) (delivery, error) {
 			return answer, cause
 		}
 		if err == nil || !c.mayRetry(err) {
-			return answer, err
+			return answer, c.explainNoRetry(err)
 		}
 		if c.retryEvery > 0 {
 			pause = min(pause, c.retryEvery)
@@ -83,6 +84,9 @@ func (c *call) begin() error {
 	start := now()
 	c.req, c.queueUntil = req, start.add(req.Wait.Duration())
 	c.retryBy = max(c.retryBy, start.add(req.Patience()+retryGrace))
+	if c.supersedes() { // the longer it is held back, the more newer requests it would end
+		c.retryBy = start.add(retryGrace)
+	}
 	return nil
 }
 
@@ -90,7 +94,7 @@ func (c *call) begin() error {
 func (c *call) remaining() protocol.Request {
 	req := c.req
 	if req.Wait > 0 && !req.Ticket {
-		req.Wait = min(req.Wait, millisUp(max(c.queueUntil.left(), 0)))
+		req.Wait = waitLeft(req, c.queueUntil)
 	}
 	if req.MaxAttempts > 1 {
 		req.MaxAttempts = max(req.MaxAttempts-c.attempts, 1)
@@ -127,6 +131,10 @@ func (c *call) try(ctx context.Context) (delivery, error) {
 			}
 		case !c.handleProbeReply(ctx, d):
 			return d, c.handleReply(d)
+		case c.probe.misses >= missesUntilLost:
+			return delivery{}, unavailable("the sidecar that had the request has gone")
+		case c.probe.misses > 0:
+			probeAt = c.nextProbe()
 		}
 	}
 }
@@ -176,9 +184,21 @@ func (c *call) mayRetry(err error) bool {
 		return false
 	case isUnsent(err):
 		return c.client.reached.Load()
+	case c.supersedes():
+		return false
 	default:
 		return errors.Is(err, ErrOverloaded) || errors.Is(err, ErrUnavailable) && c.repeatable()
 	}
+}
+
+// supersedes reports whether a second copy of the request could end a newer request. A ticket's repeat finds its place.
+func (c *call) supersedes() bool { return c.req.Supersede && !c.req.Ticket }
+
+func (c *call) explainNoRetry(err error) error {
+	if c.supersedes() && errors.Is(err, ErrUnavailable) && !isUnsent(err) && !namesField(err) {
+		return fmt.Errorf("%w; a request with supersede is not sent again, as it could replace a newer one", err)
+	}
+	return err
 }
 
 // repeatable reports whether the request is safe to send twice. A second removal without a lease could remove the

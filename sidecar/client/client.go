@@ -3,7 +3,8 @@
 // [Client.Lock] is what most programs want: it waits for a key, keeps the lease renewed, and gives a
 // context that ends before the lease does. [Client.Acquire] takes a lock that outlives the process,
 // to be ended by [Client.Unlock] from anywhere. [Client.TakeTicket] and [Client.Await] wait for a key
-// with no process running. [Client.Call] sends one protocol request as it is.
+// with no process running. [Client.Campaign] and [Client.Observe] elect a leader and find it.
+// [Client.Call] sends one protocol request as it is.
 //
 // Every method but Call retries when a sidecar restarts or dies, for the request's own waiting time
 // and a few seconds more. Each may return [ErrInvalid], [ErrUnavailable], [ErrOverloaded],

@@ -20,6 +20,12 @@ var (
 	ErrClosed    = errors.New("the lock client was closed") // by Client.Close
 )
 
+// Errors that say more about a lock that was not obtained.
+var (
+	ErrSuperseded = errors.New("a newer request has superseded this one") // comes with ErrCancelled
+	ErrGrace      = errors.New("the last grant's grace has not ended")    // comes with ErrHeld; the reply has GraceUntil
+)
+
 // Errors of a ticket that was not granted the key.
 var (
 	ErrPending = errors.New("the ticket still waits") // errors.As gives a *ReplyError, whose Message has the Position
@@ -65,6 +71,10 @@ func (e *ReplyError) Error() string {
 		return fmt.Sprintf("%q is not held by this caller: that lease has ended (%s)", m.Key, m.Ended)
 	case m.Reason == protocol.ReasonNotHeld:
 		return fmt.Sprintf("%q is not held by this caller", m.Key)
+	case m.Reason == protocol.ReasonSuperseded:
+		return fmt.Sprintf("the wait for %q was superseded by a newer request", m.Key)
+	case m.Reason == protocol.ReasonGrace:
+		return fmt.Sprintf("%q is in the grace of its last holder until %s", m.Key, m.GraceUntil.Format(time.RFC3339))
 	case m.State == protocol.StateCancelled:
 		return fmt.Sprintf("the wait for %q was cancelled", m.Key)
 	case m.Reason == protocol.ReasonMinHold:
@@ -91,6 +101,10 @@ func (e *ReplyError) Unwrap() []error {
 		return []error{ErrNotHeld, endings[m.Ended]}
 	case m.Reason == protocol.ReasonNotHeld:
 		return []error{ErrNotHeld}
+	case m.Reason == protocol.ReasonSuperseded:
+		return []error{ErrSuperseded, ErrCancelled}
+	case m.Reason == protocol.ReasonGrace:
+		return []error{ErrGrace, ErrHeld}
 	case m.State == protocol.StateCancelled:
 		return []error{ErrCancelled}
 	default:

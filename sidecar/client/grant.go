@@ -6,7 +6,7 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// Grant is the reply that granted or renewed a lock: its Key, Lease, Token and Previous among others.
+// Grant is the reply that granted or renewed a lock: its Key, Lease, Token, Member and Previous among others.
 type Grant struct {
 	Message
 	until instant

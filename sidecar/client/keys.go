@@ -37,7 +37,7 @@ func (l *Lock) takeAll(ctx context.Context, requests []protocol.Request, opts Op
 	defer context.AfterFunc(l.ctx, cancel)()
 	queueUntil := now().add(requests[0].Wait.Duration())
 	for _, req := range requests {
-		req.Wait = min(req.Wait, millisUp(max(queueUntil.left(), 0)))
+		req.Wait = waitLeft(req, queueUntil)
 		req.Events = req.Events || l.client.onSocket()
 		if err := l.take(ctx, req, opts); err != nil {
 			if lost := l.Err(); lost != nil {

@@ -27,7 +27,7 @@ func (c *Client) Lock(ctx context.Context, key string, opts Options) (*Lock, err
 
 // LockAll is [Client.Lock] for several keys. It takes them in sorted order, so callers never deadlock, and
 // renews those that it has while it waits for the next. Losing one key loses the whole Lock.
-// Wait is for all the keys together, and MaxAttempts for each.
+// Wait is for all the keys together. The other options apply to each key, when its turn in that order comes.
 //
 // If a key cannot be had, LockAll unlocks the earlier ones. With a lease named in [Options] it only stops
 // renewing them: see [ErrNotWithdrawn].
@@ -104,6 +104,9 @@ func (l *Lock) Lease() string { return l.renewers[0].grant.Lease }
 
 // Token returns the fencing token of the first key.
 func (l *Lock) Token() uint64 { return l.renewers[0].grant.Token }
+
+// Member returns the name that the first key's grant has from its pool, or "" without a pool.
+func (l *Lock) Member() string { return l.renewers[0].grant.Member }
 
 // Previous returns the first key's last holder, or nil where that is not known.
 // Unless it ended as released, the guarded work may be half done.

@@ -39,6 +39,14 @@ type Options struct {
 	Mode  protocol.Mode // protocol.ModeShared excludes only exclusive holders
 	Slots int           // makes the key a semaphore with this many holders; implies shared
 
+	Priority int // from -100 to 100; a higher one goes first in the queue
+	// Supersede ends the key's earlier waiter that also has it, with [ErrSuperseded]. Such a request is never sent twice,
+	// as it would then count as the newest: if its sidecar stops, it fails with [ErrUnavailable].
+	Supersede bool
+	Pool      []string      // the grant's Member is the first of these names that no holder has; implies shared
+	Weight    int           // how many of Slots the grant takes; zero is 1
+	Grace     time.Duration // the grant's room stays taken this long after an expiry or a disconnect
+
 	// Bind has the sidecar unlock at once when this process dies or the client is closed. Socket only.
 	// That ends the grant for all who share its Lease, unless one of them has bound it since.
 	Bind bool
@@ -65,6 +73,7 @@ func (o Options) request(ctx context.Context, key string) (protocol.Request, err
 		Op: protocol.OpLock, Key: key, Owner: o.Owner, Note: o.Note, Lease: o.Lease,
 		TTL: millisUp(o.TTL), MaxDuration: millisUp(o.MaxDuration), MinHold: millisUp(o.MinHold),
 		Wait: millisUp(o.wait(ctx)), MaxAttempts: o.MaxAttempts, Mode: o.Mode, Slots: o.Slots, Bind: o.Bind,
+		Priority: o.Priority, Supersede: o.Supersede, Pool: o.Pool, Weight: o.Weight, Grace: millisUp(o.Grace),
 		Events: o.OnWaiting != nil || o.MaxAttempts > 1,
 	}
 	if o.Lease == "" {
@@ -92,10 +101,14 @@ func (o Options) check() error {
 
 // wait returns how long to queue. By default that is until the context's deadline.
 func (o Options) wait(ctx context.Context) time.Duration {
-	if o.Wait != 0 || o.NoWait || o.MaxAttempts != 0 || o.MinHold != 0 {
+	if o.limitsWait() {
 		return o.Wait
 	}
 	return waitWithin(ctx)
+}
+
+func (o Options) limitsWait() bool {
+	return o.Wait != 0 || o.NoWait || o.MaxAttempts != 0 || o.MinHold != 0
 }
 
 // waitWithin returns a wait that ends just after the context's deadline, so that a request over NATS does not stay open
@@ -105,6 +118,15 @@ func waitWithin(ctx context.Context) time.Duration {
 		return min(max(time.Until(deadline), 0), protocol.MaxWait-deadlineSlack) + deadlineSlack
 	}
 	return protocol.MaxWait
+}
+
+// waitLeft returns what is left of a request's wait. Priority and supersede are valid only with a wait, so they keep the least.
+func waitLeft(req protocol.Request, until instant) protocol.Millis {
+	left := min(req.Wait, millisUp(max(until.left(), 0)))
+	if req.Priority != 0 || req.Supersede {
+		return max(left, 1)
+	}
+	return left
 }
 
 func (o Options) onEvent(m Message) {

@@ -19,12 +19,19 @@ const (
 
 	// arrivalSlack is how long a request may take from being sent to being queued.
 	arrivalSlack = time.Second
+
+	// missesUntilLost is how many probes in a row must miss a request that cannot be sent again. Fewer would not do:
+	// its answer may be on its way, and a free key waits a moment for a dead sidecar's waiter.
+	missesUntilLost = 3
 )
 
 // probe holds the transmissions that ask whether a queued request is still alive.
 type probe struct {
 	attempt *transmission // the same lease, without a wait
 	status  *transmission // the key's status
+
+	misses int             // how many statuses in a row had no sign of a request with supersede
+	first  protocol.Waiter // who was first in line for the free key at the last of them
 }
 
 func (c *call) nextProbe() instant {
@@ -33,6 +40,10 @@ func (c *call) nextProbe() instant {
 		return never
 	case c.retryEvery > 0:
 		return now().add(pausesPerProbe * c.retryEvery)
+	case c.probe.misses > 0:
+		return now().add(minProbeInterval)
+	case c.req.Op == protocol.OpStatus: // one that waits for a change is sent again only once it is overdue
+		return max(c.queueUntil, now()).add(minProbeInterval)
 	case c.req.MaxAttempts > 1: // each attempt sends an event
 		return now().add(c.req.Delay() + protocol.AnswerWithin)
 	}
@@ -46,6 +57,7 @@ func (c *call) nextProbe() instant {
 // sendProbe sends an unanswered request again. A copy of a queued request would only join the back of another sidecar's
 // queue, so for those it sends a single attempt and a status request. The attempt finds a grant whose reply was lost,
 // and clears a dead sidecar's waiters from a free key. An await has no place of its own to lose, so the attempt is enough.
+// A request with supersede gets only the status, since the attempt could be granted after a newer request.
 // If sending fails, the next probe tries again.
 func (c *call) sendProbe(ctx context.Context) {
 	attempt := c.remaining()
@@ -56,8 +68,10 @@ func (c *call) sendProbe(ctx context.Context) {
 	c.inDoubt = c.inDoubt || c.isOpen(c.probe.attempt)
 	c.drop(c.probe.attempt)
 	c.drop(c.probe.status)
-	attempt.Wait, attempt.Events = 0, false
-	c.probe.attempt, _ = c.send(ctx, attempt)
+	if !c.supersedes() {
+		attempt.Wait, attempt.Priority, attempt.Events = 0, 0, false
+		c.probe.attempt, _ = c.send(ctx, attempt)
+	}
 	if c.req.Op != protocol.OpAwait {
 		c.probe.status, _ = c.send(ctx, protocol.Request{Op: protocol.OpStatus, Key: c.req.Key})
 	}
@@ -68,7 +82,11 @@ func (c *call) handleProbeReply(ctx context.Context, d delivery) bool {
 	switch {
 	case d.transmission.req.Op != c.req.Op:
 		c.drop(d.transmission)
-		if d.Result == protocol.ResultSuccess && !c.mayBeQueued(d) {
+		switch {
+		case d.Result != protocol.ResultSuccess:
+		case c.supersedes():
+			c.countMiss(d)
+		case !c.mayBeQueued(d):
 			_ = c.transmit(ctx)
 		}
 		return true
@@ -81,9 +99,31 @@ func (c *call) handleProbeReply(ctx context.Context, d delivery) bool {
 	return false
 }
 
-// mayBeQueued reports whether the request can still be in the queue. The queue is in order of arrival, so while the
-// request is in it, some listed waiter is at least as old.
+// mayBeQueued reports whether the request can still be in the queue. Equal priorities are in order of arrival, so either
+// some listed waiter of its priority is at least as old, or the list ends before the request's place.
 func (c *call) mayBeQueued(status delivery) bool {
 	age := time.Duration(status.transmission.sentAt-c.newest.sentAt) - arrivalSlack
-	return age <= 0 || slices.ContainsFunc(status.Waiters, func(w protocol.Waiter) bool { return w.Waited.Duration() >= age })
+	asOld := func(w protocol.Waiter) bool { return w.Priority == c.req.Priority && w.Waited.Duration() >= age }
+	behind := func(w protocol.Waiter) bool { return w.Priority <= c.req.Priority && !w.Turn }
+	return age <= 0 || slices.ContainsFunc(status.Waiters, asOld) ||
+		len(status.Waiters) < status.WaiterCount && !slices.ContainsFunc(status.Waiters, behind)
+}
+
+// countMiss notes whether a status has no sign of life from the request. A dead sidecar's waiters stay listed until
+// another request wants the key, so a free key that the first in line does not take counts too.
+func (c *call) countMiss(status delivery) {
+	p, before := &c.probe, c.probe.first
+	i := slices.IndexFunc(status.Waiters, func(w protocol.Waiter) bool { return !w.Absent })
+	switch {
+	case !c.mayBeQueued(status):
+		p.misses++
+	case len(status.Holders) > 0 || i < 0 || status.Waiters[i].Turn:
+		p.misses = 0
+	default:
+		p.first = status.Waiters[i]
+		if before.Waited += protocol.MillisOf(arrivalSlack); p.first.Owner != before.Owner || p.first.Waited < before.Waited {
+			p.misses = 0 // the queue moves, and the status came between two holders
+		}
+		p.misses++
+	}
 }

@@ -16,7 +16,7 @@ import (
 
 // proxy stands between a client and the real sidecar.
 type proxy struct {
-	older     bool // it refuses cancel, unused and tickets, as sidecars did before they had them
+	older     bool // it refuses cancel, unused, tickets and pools, as sidecars did before they had them
 	loseLocks bool // lock requests take effect, but their answers never arrive
 }
 
@@ -29,6 +29,8 @@ func (p proxy) refusal(req protocol.Request) []byte {
 		refused.Field, refused.Message = "unused", `unlock has no field "unused"; it takes key, lease, owner, token`
 	case p.older && req.Ticket:
 		refused.Field, refused.Message = "ticket", `lock has no field "ticket"`
+	case p.older && req.Pool != nil:
+		refused.Field, refused.Message = "pool", `lock has no field "pool"`
 	default:
 		return nil
 	}

@@ -13,7 +13,21 @@ func (c *Client) Status(ctx context.Context, key string) (protocol.Status, error
 	if err != nil {
 		return protocol.Status{}, err
 	}
-	return protocol.Status{Key: m.Key, Holders: m.Holders, Waiters: m.Waiters, WaiterCount: m.WaiterCount, TicketCount: m.TicketCount}, nil
+	return m.Status(), nil
+}
+
+// StatusWithLimit is [Client.Status] with up to limit waiters, gathered from every sidecar. The reply has Incomplete if
+// some are missing. It returns [errors.ErrUnsupported] if the sidecar is too old.
+func (c *Client) StatusWithLimit(ctx context.Context, key string, limit int) (Message, error) {
+	answer, err := c.do(ctx, protocol.Request{Op: protocol.OpStatus, Key: key, Limit: limit})
+	return answer.Message, err
+}
+
+// Status returns what the reply to a status request says of its key.
+func (m Message) Status() protocol.Status {
+	return protocol.Status{
+		Key: m.Key, Holders: m.Holders, Waiters: m.Waiters, WaiterCount: m.WaiterCount, TicketCount: m.TicketCount, Version: m.Version,
+	}
 }
 
 // Filter narrows a list. The zero value lists every lock.

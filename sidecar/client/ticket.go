@@ -25,11 +25,18 @@ type TicketOptions struct {
 
 	Mode  protocol.Mode // protocol.ModeShared excludes only exclusive holders
 	Slots int           // makes the key a semaphore with this many holders; implies shared
+
+	Priority  int           // from -100 to 100; a higher one goes first in the queue
+	Supersede bool          // ends the key's earlier waiter that also has it, with ErrSuperseded
+	Pool      []string      // the grant's Member is the first of these names that no holder has; implies shared
+	Weight    int           // how many of Slots the grant takes; zero is 1
+	Grace     time.Duration // the grant's room stays taken this long after an expiry or a disconnect
 }
 
 // TakeTicket takes a key if it can be had now. Otherwise it stores a place in the key's queue and returns [ErrPending];
 // [Client.Await] then collects the key, from any process. A repeat finds the same place or the same grant.
-// It returns [ErrCancelled] if a cancel overtook it, and [errors.ErrUnsupported] if the sidecar is too old.
+// It returns [ErrCancelled] if a cancel overtook it, [ErrSuperseded] until the owner of a superseded ticket unlocks,
+// and [errors.ErrUnsupported] if the sidecar is too old.
 //
 // Nothing renews the grant: see [Client.Renew] and [Client.Hold]. A call that gives up sends nothing, so after
 // [ErrUnavailable] or the context's end the ticket may exist. Repeat the call, or unlock by owner.
@@ -39,6 +46,7 @@ func (c *Client) TakeTicket(ctx context.Context, key string, opts TicketOptions)
 		Wait: millisUp(opts.Wait), Claim: millisUp(opts.Claim), NotifySubject: opts.NotifySubject, NotifyURL: opts.NotifyURL,
 		TTL: millisUp(opts.TTL), MaxDuration: millisUp(opts.MaxDuration), MinHold: millisUp(opts.MinHold),
 		Mode: opts.Mode, Slots: opts.Slots,
+		Priority: opts.Priority, Supersede: opts.Supersede, Pool: opts.Pool, Weight: opts.Weight, Grace: millisUp(opts.Grace),
 	})
 	if err != nil {
 		return Grant{}, err

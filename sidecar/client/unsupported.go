@@ -6,6 +6,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"strings"
 
 	"github.com/nats-io/nats.go"
 
@@ -36,6 +37,8 @@ func (c *call) unsupported(ctx context.Context, err error) error {
 		return tooOld(string(c.req.Op), err)
 	case refusesField(err, "ticket"):
 		return tooOld("tickets", err)
+	case lackedFeature(err) != "":
+		return tooOld(lackedFeature(err), err)
 	case c.once || !isAddedOp(c.req.Op) || !errors.Is(err, nats.ErrNoResponders) || !c.statusIsServed(ctx):
 		c.unrouted = 0
 		return nil
@@ -45,6 +48,23 @@ func (c *call) unsupported(ctx context.Context, err error) error {
 	}
 	return unsupportedError{failure: err, why: fmt.Sprintf(
 		"a sidecar answers status, but none gets %s; add that subject to the NATS exports, imports and permissions", c.req.Op)}
+}
+
+const followFeature = "following a key"
+
+// featureOfField names what each field is for that the first release lacked.
+var featureOfField = map[string]string{
+	"priority": "priorities", "supersede": "supersede", "pool": "pools", "weight": "weights", "grace_ms": "graces",
+	"limit": "a status with a limit", "changed_from": followFeature, "wait_ms": followFeature,
+}
+
+// lackedFeature names the feature whose field a sidecar does not know, or returns "". It reads the message, because
+// a sidecar that does know pool or weight names them too, when a repeat departs from the first request.
+func lackedFeature(err error) string {
+	if refused, ok := errors.AsType[*protocol.Error](err); ok && strings.Contains(refused.Message, "has no field") {
+		return featureOfField[refused.Field]
+	}
+	return ""
 }
 
 func tooOld(what string, refusal error) error {
