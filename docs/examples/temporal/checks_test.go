@@ -53,6 +53,14 @@ func (s *story) shownAsHolder(owner string, token uint64, at int) *story {
 	return s
 }
 
+// shows adds a status for each second, in which the waiter is the only one.
+func (s *story) shows(waiter protocol.Waiter, from, to int) *story {
+	for at := from; at <= to; at++ {
+		s.add(at, protocol.OpStatus, "", protocol.Reply{Result: protocol.ResultSuccess, Waiters: []protocol.Waiter{waiter}})
+	}
+	return s
+}
+
 func (s *story) terminate(id string, at int) *story {
 	s.Terminated[id] = second(at)
 	return s
@@ -60,7 +68,9 @@ func (s *story) terminate(id string, at int) *story {
 
 func TestTheChecksFindEachViolation(t *testing.T) {
 	afterB := func() *story { return newStory().hold("a", 2, 10, 11).hold("b", 3, 11, 30) }
-	aMissed := func() *story { return newStory().hold("b", 2, 13, 20) }
+	aWaits, aHasTurn := protocol.Waiter{Owner: "a"}, protocol.Waiter{Owner: "a", Turn: true}
+	bBeforeA := func(s *story) *story { return s.hold("b", 2, 13, 20).hold("a", 3, 20, 21).hold("c", 4, 21, 22) }
+	aMissed := func() *story { return newStory().shows(aWaits, 1, 9).shows(aHasTurn, 10, 12).hold("b", 2, 13, 20) }
 	for name, test := range map[string]struct {
 		story *story
 		want  string // how the violations begin
@@ -80,8 +90,11 @@ func TestTheChecksFindEachViolation(t *testing.T) {
 		"terminated, and asks later":      {afterB().terminate("c", 5).hold("c", 4, 30, 31), "unasked"},
 
 		"a missed turn":                {aMissed().hold("c", 3, 20, 21).hold("a", 4, 21, 22), ""},
-		"a turn cut short":             {newStory().hold("b", 2, 12, 20).hold("a", 3, 20, 21).hold("c", 4, 21, 22), "order"},
-		"one claim time for two":       {newStory().hold("c", 2, 14, 20).hold("a", 3, 20, 21).hold("b", 4, 21, 22), "order"},
+		"a turn that an outage hid":    {bBeforeA(newStory().shows(aWaits, 1, 9).unanswered("a", 13).shows(aWaits, 14, 15)), ""},
+		"an outage, but no turn":       {bBeforeA(newStory().shows(aWaits, 1, 9).shows(aWaits, 14, 15)), "order"},
+		"a free key, but no turn":      {bBeforeA(newStory().shows(aWaits, 1, 19)), "order"},
+		"a turn cut short":             {newStory().shows(aHasTurn, 10, 11).hold("b", 2, 12, 20).hold("a", 3, 20, 21).hold("c", 4, 21, 22), "order"},
+		"one claim time for two":       {newStory().shows(aHasTurn, 10, 11).hold("c", 2, 14, 20).hold("a", 3, 20, 21).hold("b", 4, 21, 22), "order"},
 		"passed over after its return": {aMissed().pending("a", 15).hold("c", 3, 20, 21).hold("a", 4, 21, 22), "order"},
 	} {
 		violations := test.story.check().violations

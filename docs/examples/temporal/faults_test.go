@@ -38,9 +38,10 @@ const (
 type trial struct {
 	*rig
 	history
-	runs   []client.WorkflowRun
-	began  time.Time
-	faults map[string]int
+	runs    []client.WorkflowRun
+	endless []string // the workflows that work until they are terminated, and have not been yet
+	began   time.Time
+	faults  map[string]int
 }
 
 func TestOneKeyUnderFaults(t *testing.T) {
@@ -97,17 +98,23 @@ func (tr *trial) note(fault, victim string) {
 	tr.Logf("%5.1fs %s: %s", time.Since(tr.began).Seconds(), fault, victim)
 }
 
-// queueAll starts each workflow once the one before has its ticket, so that the order of the tickets is known.
-func (tr *trial) queueAll() {
+// startNext starts a workflow. The one before must have its ticket, so that the order of the tickets is known.
+func (tr *trial) startNext(takes time.Duration) (id string) {
 	// More workflows poll less often, so that the dev server's load stays the same.
 	poll := time.Duration(max(*workflowCount, groupSize)) * 250 * time.Millisecond
+	job := Job{Lock: ticketlock.Options{Key: faultKey, Claim: claim, MaxDuration: maxDuration, Poll: poll}, Takes: takes}
+	id = fmt.Sprintf("wf-%03d", len(tr.Queue))
+	tr.Queue, tr.runs = append(tr.Queue, id), append(tr.runs, tr.start("Import", id, job))
+	return id
+}
+
+func (tr *trial) queueAll() {
 	for i := range *workflowCount {
-		job := Job{Lock: ticketlock.Options{Key: faultKey, Claim: claim, MaxDuration: maxDuration, Poll: poll}, Takes: workTakes}
-		if isEndless(i) {
-			job.Takes = time.Hour
+		if i%groupSize == holderPlace {
+			tr.endless = append(tr.endless, tr.startNext(time.Hour))
+		} else {
+			tr.startNext(workTakes)
 		}
-		id := fmt.Sprintf("wf-%03d", i)
-		tr.Queue, tr.runs = append(tr.Queue, id), append(tr.runs, tr.start("Import", id, job))
 		if i%groupSize == groupSize-1 {
 			tr.kills()[i/groupSize%len(tr.kills())]()
 		}
@@ -118,23 +125,14 @@ func (tr *trial) queueAll() {
 	}
 }
 
-// isEndless reports whether a workflow works until it is terminated. None is among the last, as a ticket must follow it.
-func isEndless(i int) bool { return i%groupSize == holderPlace && i+minWorkflows/2 < *workflowCount }
-
 func (tr *trial) kills() []func() { return []func(){tr.killSidecar, tr.killLeader, tr.killWorker} }
 
 // injectFaults paces the faults by the workflows' progress, so that all come while tickets wait.
 func (tr *trial) injectFaults() {
 	faults := append(tr.kills(), tr.terminateNext)
 	count := min(len(tr.Queue)/4, maxFaults)
-	var endless []string
-	for i, id := range tr.Queue {
-		if isEndless(i) {
-			endless = append(endless, id)
-		}
-	}
 	spacing := len(tr.Queue) * 3 / 4 / (count + 1)
-	for done := 0; done < count || len(endless) > 0; {
+	for done := 0; done < count || len(tr.endless) > 0; {
 		started := map[string]string{} // owners, by workflow
 		before, holder := len(tr.work()), -1
 		isDue := func() bool { return done < count && len(started) > spacing*(done+1) }
@@ -143,13 +141,13 @@ func (tr *trial) injectFaults() {
 			for _, line := range lines {
 				started[workflowOf(line.Owner)] = line.Owner
 			}
-			holder = slices.IndexFunc(endless, func(id string) bool { return started[id] != "" })
+			holder = slices.IndexFunc(tr.endless, func(id string) bool { return started[id] != "" })
 			return holder >= 0 || isDue() || len(lines) > before
 		})
 		switch {
 		case holder >= 0:
-			tr.terminateHolder(started[endless[holder]])
-			endless = slices.Delete(endless, holder, holder+1)
+			tr.terminateHolder(started[tr.endless[holder]])
+			tr.endless = slices.Delete(tr.endless, holder, holder+1)
 		case isDue():
 			time.Sleep(rand.N(maxFaultDelay))
 			faults[done%len(faults)]()
@@ -192,10 +190,12 @@ func (tr *trial) terminate(fault, id string) {
 	tr.note(fault, id)
 }
 
+func anyStatus(protocol.Status) bool { return true }
+
 // terminateNext races a workflow's collecting of the key. If the workflow wins, nobody cleans up, and its grant runs out.
 func (tr *trial) terminateNext() {
-	for _, w := range tr.awaitStatus(faultKey, "a status", func(protocol.Status) bool { return true }).Waiters {
-		if id := workflowOf(w.Owner); !w.Absent && tr.Terminated[id].IsZero() && !isEndless(slices.Index(tr.Queue, id)) {
+	for _, w := range tr.awaitStatus(faultKey, "a status", anyStatus).Waiters {
+		if id := workflowOf(w.Owner); !w.Absent && tr.Terminated[id].IsZero() && !slices.Contains(tr.endless, id) {
 			tr.terminate("terminate the next in line", id)
 			return
 		}
@@ -204,19 +204,23 @@ func (tr *trial) terminateNext() {
 
 // terminateHolder cleans up as an operator would. No worker runs at that moment, so the next ticket misses its turn.
 func (tr *trial) terminateHolder(owner string) {
+	isPresent := func(w protocol.Waiter) bool { return !w.Absent }
+	if !slices.ContainsFunc(tr.awaitStatus(faultKey, "a status", anyStatus).Waiters, isPresent) {
+		tr.startNext(workTakes) // the holder has missed turns itself, and came last
+	}
+	waiters := tr.awaitStatus(faultKey, "a ticket behind "+owner, func(s protocol.Status) bool {
+		return slices.ContainsFunc(s.Waiters, isPresent)
+	}).Waiters
+	next := waiters[slices.IndexFunc(waiters, isPresent)].Owner
+
 	tr.terminate("terminate the holder", workflowOf(owner))
-	tr.note("kill every worker", "until a turn is missed")
+	tr.note("kill every worker", "until "+workflowOf(next)+" has missed its turn")
 	for _, worker := range tr.workers {
 		worker.kill()
 	}
-	before := tr.awaitStatus(faultKey, "the terminated holder", func(s protocol.Status) bool { return len(s.Holders) == 1 })
-	next := slices.IndexFunc(before.Waiters, func(w protocol.Waiter) bool { return !w.Absent })
-	if next < 0 {
-		tr.Fatalf("no ticket waits behind %s", owner)
-	}
 	tr.unlock(faultKey, owner)
 	tr.awaitStatus(faultKey, "a missed turn", func(s protocol.Status) bool {
-		return slices.ContainsFunc(s.Waiters, func(w protocol.Waiter) bool { return w.Absent && w.Owner == before.Waiters[next].Owner })
+		return slices.ContainsFunc(s.Waiters, func(w protocol.Waiter) bool { return w.Absent && w.Owner == next })
 	})
 	for _, worker := range tr.workers {
 		worker.start()

@@ -141,8 +141,8 @@ func (h history) checkRequested(v *verdict, grants []*grant) {
 	}
 }
 
-// checkOrder excuses a ticket that was passed over only if it can have missed a turn. It does not take the sidecar's word.
-// The key must have lain free for a whole claim time since the ticket last asked, and each such time excuses one ticket.
+// checkOrder excuses a ticket that was passed over only if it has missed a turn since it last asked. The status must have
+// shown that turn, and the key must have lain free for a whole claim time. Each such time excuses one ticket.
 func (h history) checkOrder(v *verdict, grants []*grant) {
 	var unusedClaims []time.Time       // for each claim time that the key lay free, the latest that it can have ended
 	missedBy := map[string]time.Time{} // the one that excuses each ticket
@@ -162,7 +162,7 @@ func (h history) checkOrder(v *verdict, grants []*grant) {
 			if excuses(missedBy[id]) {
 				continue
 			}
-			if k := slices.IndexFunc(unusedClaims, excuses); k >= 0 {
+			if k := slices.IndexFunc(unusedClaims, excuses); k >= 0 && h.showsTurn(id, asked, g.seen) {
 				missedBy[id] = unusedClaims[k]
 				unusedClaims = slices.Delete(unusedClaims, k, k+1)
 				v.missedTurns++
@@ -182,4 +182,25 @@ func (h history) lastPending(id string, before time.Time) (sent time.Time) {
 		}
 	}
 	return sent
+}
+
+// showsTurn reports whether a status between two times showed a workflow with its turn, or as absent. An outage can hide
+// a turn, but the ticket then stays absent. So there is doubt only if the workflow also asked before the next status.
+func (h history) showsTurn(id string, from, to time.Time) bool {
+	hasHadTurn := func(w protocol.Waiter) bool { return workflowOf(w.Owner) == id && (w.Turn || w.Absent) }
+	last := from
+	for _, status := range h.Exchanges {
+		if status.Request.Op != protocol.OpStatus || !status.definite() || status.Answered.Before(from) || last.After(to) {
+			continue
+		}
+		askedMeanwhile := func(e exchange) bool {
+			return workflowOf(e.Request.Owner) == id && e.Sent.Before(status.Answered) && (!e.definite() || e.Answered.After(last.Add(claim)))
+		}
+		if slices.ContainsFunc(status.Reply.Waiters, hasHadTurn) ||
+			status.Answered.Sub(last) >= claim && slices.ContainsFunc(h.Exchanges, askedMeanwhile) {
+			return true
+		}
+		last = status.Sent
+	}
+	return false
 }

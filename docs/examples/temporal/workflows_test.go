@@ -124,14 +124,14 @@ func testTerminatedWaiterCostsNoClaimTime(r *rig, job Job) {
 
 func testTerminatedHolderKeepsTheKeyUntilItsHardEnd(r *rig, job Job) {
 	key, endless := job.Lock.Key, Job{Lock: job.Lock, Takes: time.Hour}
-	endless.Lock.MaxDuration = 15 * time.Second
+	endless.Lock.MaxDuration = 25 * time.Second
 	r.start("Import", key+"/a", endless)
 	r.awaitWork(key+"/a", loadStarted)
 	hardEnd := r.awaitQueue(key, 1, 0).Holders[0].GrantedAt.Add(endless.Lock.MaxDuration)
 	r.must(r.temporal.TerminateWorkflow(r.Context(), key+"/a", "", "test"))
 
 	r.must(r.result(r.start("Import", key+"/a", job))) // a new run with the same id
-	if worked := r.awaitWork(key+"/a", loadStopped).Time; worked.Before(hardEnd.Add(-stopMargin)) {
+	if worked := r.awaitWork(key+"/a", loadStopped).Time; worked.Before(hardEnd) {
 		r.Errorf("the second run worked %v before the first one's grant ended", hardEnd.Sub(worked))
 	}
 	r.checkWorked(key, "a", "a")
