@@ -43,7 +43,7 @@ func (w *world) planWorkflows(start moment) {
 
 func (w *world) newWorkflow() *workflow {
 	f := &workflow{job: w.newJob(), passes: pick(w.dice, 1, 1, 2, 3), sleep: pick(w.dice, 200*ms, 2*time.Second, 8*time.Second, lastResort)}
-	f.job.workflow, w.sleepers = f, append(w.sleepers, f)
+	f.workflow, w.sleepers = f, append(w.sleepers, f)
 	t := &f.terms
 	t.Ticket, t.Owner, t.Lease, t.MaxAttempts, t.AttemptDelay = true, "w"+t.Lease[1:], "", 0, nil
 	t.TTL, t.MinHold = min(max(t.TTL, 1000), 3000), min(t.MinHold, 1500)
@@ -96,10 +96,10 @@ func (f *workflow) step(request protocol.Request, next func(*call)) {
 // disturb is what a workflow engine does to a step: it drops its worker, or runs it a second time.
 func (f *workflow) disturb(sent *call) {
 	c := f.anyConn(false)
-	switch {
-	case f.percent(30):
+	switch roll := f.IntN(4); {
+	case roll == 0:
 		sent.withdraw()
-	case f.percent(30):
+	case roll == 1:
 		f.hangUp(sent.conn)
 	case c != nil && (sent.pass == f.pass || sent.Token != 0 || sent.Lease != ""): // an unlock of one grant may come at any time
 		f.totals["tickets: repeated steps"]++
@@ -152,11 +152,12 @@ func (f *workflow) doze() {
 	}
 	f.busy++
 	f.wake = func() { wake(false) }
-	if f.news {
+	switch {
+	case f.news:
 		f.wake()
-	} else if f.sleep == lastResort {
+	case f.sleep == lastResort:
 		f.after(lastResort, func() { wake(true) })
-	} else {
+	default:
 		f.after(f.between(f.sleep/4, f.sleep), func() { wake(true) })
 	}
 }

@@ -81,13 +81,13 @@ var facts = map[string]func(suite){
 		parts[0].Expect, parts[0].Value, parts[1].Value = first-2, []byte("new entry"), []byte("new page")
 		s.refuse("k", first-1, parts...)
 		s.expect("k", first, "one")
-		s.expectPart("k", entry, first-2, "entry")
-		s.expectPart("k", page, first-1, "page")
+		s.expectPart(entry, first-2, "entry")
+		s.expectPart(page, first-1, "page")
 
 		parts[0].Value, parts[0].TTL = []byte{}, time.Second
 		second := s.write("k", first, "two", time.Hour, parts...)
-		s.expectPart("k", page, second-1, "new page")
-		s.waitFor("the entry to go", func() bool { return s.part("k", entry).Revision == 0 })
+		s.expectPart(page, second-1, "new page")
+		s.waitFor("the entry to go", func() bool { return s.part(entry).Revision == 0 })
 		s.expect("k", second, "two")
 	},
 	"ABatchTakesAllThePartsOfTheLargestWrite": func(s suite) {
@@ -95,7 +95,7 @@ var facts = map[string]func(suite){
 		for i := range parts {
 			parts[i] = rules.PartWrite{Name: record.PageOf(uint64(i)), Value: []byte("page"), TTL: time.Hour, Checked: true}
 		}
-		s.expectPart("k", parts[0].Name, s.write("k", 0, "one", time.Hour, parts...)-900, "page")
+		s.expectPart(parts[0].Name, s.write("k", 0, "one", time.Hour, parts...)-900, "page")
 	},
 	"OnlyTheLastWriteAndItsTTLCount": func(s suite) {
 		kept := s.write("longer", s.write("longer", 0, "old", 2*time.Second), "new", time.Hour)
@@ -155,18 +155,19 @@ func (s suite) expect(key string, revision uint64, value string) {
 	}
 }
 
-func (s suite) part(key string, name record.PartName) driver.Stored {
+// part reads a part of the key k.
+func (s suite) part(name record.PartName) driver.Stored {
 	s.Helper()
-	got := s.do(key, driver.IO{PartNames: []record.PartName{name}})
+	got := s.do("k", driver.IO{PartNames: []record.PartName{name}})
 	if got.Outcome != driver.OK {
 		s.Fatalf("a read of %v: %+v", name, got)
 	}
 	return got.Parts[0]
 }
 
-func (s suite) expectPart(key string, name record.PartName, revision uint64, value string) {
+func (s suite) expectPart(name record.PartName, revision uint64, value string) {
 	s.Helper()
-	if got := s.part(key, name); got.Revision != revision || string(got.Value) != value {
+	if got := s.part(name); got.Revision != revision || string(got.Value) != value {
 		s.Fatalf("%v reads as %+v, want %q at revision %d", name, got, value, revision)
 	}
 }
