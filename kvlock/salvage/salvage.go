@@ -34,7 +34,7 @@ type Stored struct {
 // Record is a key's record, or an entry or page of its tickets, ready for a new bucket.
 type Record struct {
 	Key  string
-	Held bool // a lease or a minimum hold in it has not ended
+	Held bool // a lease, a minimum hold or a grace in it has not ended
 
 	subject string
 	value   []byte
@@ -84,7 +84,8 @@ func Read(bucket string, m Stored, now time.Time) (Record, bool) {
 	if decoded, err := record.Decode(m.Value, m.Revision); err == nil {
 		r.value = decoded.Encode()
 		r.Held = slices.ContainsFunc(decoded.Holders, func(h record.Holder) bool {
-			return h.Ended == "" && h.EndsAt > clock.TimeOf(now) || h.HoldUntil > clock.TimeOf(now)
+			// A lease that has run out unseen has no GraceUntil yet.
+			return h.Ended == "" && h.EndsAt.Add(h.Grace.Duration()) > clock.TimeOf(now) || max(h.HoldUntil, h.GraceUntil) > clock.TimeOf(now)
 		})
 		if decoded.Tickets.Any() { // the marker is made anew, as the old one may be among what was lost
 			r.marker = "$KV." + bucket + "." + record.Marker.Kind + "." + keyname.Escape(key)

@@ -118,12 +118,15 @@ func printable(r rune) rune {
 	return r
 }
 
-// shorten returns less of a reply that the server will not carry: half a page of list, or half the holders in a refusal.
+// shorten returns less of a reply that the server will not carry: half a page of list, half the waiters in a status,
+// or half the holders in a refusal.
 func shorten(reply protocol.Reply) protocol.Reply {
 	switch {
 	case len(reply.Locks) > 1:
 		reply.Locks = reply.Locks[:len(reply.Locks)/2]
 		reply.Next = reply.Locks[len(reply.Locks)-1].Key
+	case len(reply.Waiters) > 0:
+		reply.Waiters, reply.Incomplete = reply.Waiters[:len(reply.Waiters)/2], true
 	case reply.Result != protocol.ResultSuccess && len(reply.Holders) > 1:
 		reply.Holders = reply.Holders[:len(reply.Holders)/2]
 	default:
