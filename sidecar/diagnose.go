@@ -3,6 +3,7 @@ package sidecar
 import (
 	"cmp"
 	"context"
+	"sync"
 
 	"github.com/nats-io/nats.go"
 
@@ -37,6 +38,9 @@ func (s *Sidecar) diagnose(ctx context.Context) diagnosis.Report {
 	if s.server == nil {
 		report.Address = s.nc.ConnectedAddr()
 	}
+	var records sync.WaitGroup
+	records.Go(func() { report.Format2 = diagnosis.FindFormat2(ctx, s.locker) })
 	report.Store = diagnosis.InspectStore(ctx, s.nc, s.config.Bucket, s.config.Domain, s.connection.problem)
+	records.Wait()
 	return report
 }

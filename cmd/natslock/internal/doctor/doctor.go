@@ -51,6 +51,7 @@ func Examine(ctx context.Context, t Target, known ...Finding) Report {
 	var sidecars []diagnosis.Sidecar
 	if t.Report != nil {
 		sidecars = append(sidecars, t.Report.Sidecar)
+		records.addStored(t.Report.Format2)
 	}
 	switch {
 	case t.Conn != nil && (!t.Guessed || sharing.Verdict == OK):

@@ -151,7 +151,8 @@ func TestTicketsAreJudgedByTheSidecarsAndTheKeys(t *testing.T) {
 		verdict  Verdict
 		words    string
 	}{
-		{[]diagnosis.Sidecar{current}, true, none, OK, "no key is in format 2"},
+		{[]diagnosis.Sidecar{current}, true, listing{complete: true, allFormat2: true}, OK, "no key is in format 2"},
+		{[]diagnosis.Sidecar{current}, true, none, OK, "no key is known to be in format 2"},
 		{[]diagnosis.Sidecar{current}, false, some, Unchecked, "1 key in format 2: a"},
 		{[]diagnosis.Sidecar{current}, true, listing{}, Unchecked, "a list"},
 		{[]diagnosis.Sidecar{old, current, old}, true, none, Warning, "tickets: north (0.1.0); no key is known"},

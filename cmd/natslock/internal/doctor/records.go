@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/internal/diagnosis"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
 )
@@ -20,6 +21,7 @@ const (
 type listing struct {
 	unreadable []string
 	format2    []string
+	allFormat2 bool // it comes from the stored records, and lacks none
 	complete   bool
 	err        error
 }
@@ -34,7 +36,7 @@ func listRecords(ctx context.Context, sidecar *client.Client) (l listing) {
 			l.unreadable = append(l.unreadable, display.Word(key))
 		}
 		for _, status := range page.Locks {
-			if needsFormat2(status) {
+			if showsFormat2(status) {
 				l.format2 = append(l.format2, display.Word(status.Key))
 			}
 		}
@@ -44,8 +46,25 @@ func listRecords(ctx context.Context, sidecar *client.Client) (l listing) {
 	return l
 }
 
-func needsFormat2(status protocol.Status) bool {
-	return status.TicketCount > 0 || slices.ContainsFunc(status.Holders, func(h protocol.Holder) bool { return h.Ticket })
+// addStored takes the sidecar's own list of the keys in format 2. A list of locks shows only some of them: it leaves out
+// free keys, and the back of each queue.
+func (l *listing) addStored(stored diagnosis.Format2) {
+	if l.allFormat2 = stored.Complete; stored.Complete {
+		l.format2 = nil
+	}
+	for _, key := range stored.Keys {
+		l.format2 = append(l.format2, display.Word(key))
+	}
+	slices.Sort(l.format2)
+	l.format2 = slices.Compact(l.format2)
+}
+
+func showsFormat2(status protocol.Status) bool {
+	return status.TicketCount > 0 || slices.ContainsFunc(status.Holders, func(h protocol.Holder) bool {
+		return h.Ticket || h.Priority != 0 || h.Supersede || h.Member != "" || h.Weight != 0 || h.Grace != 0
+	}) || slices.ContainsFunc(status.Waiters, func(w protocol.Waiter) bool {
+		return w.Priority != 0 || w.Supersede || w.Pool != "" || w.Weight != 0 || w.Grace != 0
+	})
 }
 
 func judgeRecords(l listing) Finding {

@@ -18,7 +18,7 @@ func judgeTickets(store diagnosis.Store, sidecars []diagnosis.Sidecar, allAsked 
 	var problems, advice []string
 	verdict := Warning
 	if old := tooOldForTickets(sidecars); len(old) > 0 {
-		problems, advice = append(problems, "too old for tickets: "+firstFew(old)), append(advice, "Upgrade those sidecars: they refuse every key that has a ticket.")
+		problems, advice = append(problems, "too old for tickets: "+firstFew(old)), append(advice, "Upgrade those sidecars: they refuse every key with a ticket, priority, supersede, pool, weight or grace.")
 		if len(records.format2) > 0 {
 			verdict = Failed
 		}
@@ -30,7 +30,7 @@ func judgeTickets(store diagnosis.Store, sidecars []diagnosis.Sidecar, allAsked 
 	keys := "no key is in format 2"
 	if len(records.format2) > 0 {
 		keys = fmt.Sprintf("%s in format 2: %s", display.Count(len(records.format2), "key"), firstFew(records.format2))
-	} else if !records.complete || len(tooOldForTickets(sidecars)) > 0 { // an old sidecar's list leaves those keys out
+	} else if !records.allFormat2 {
 		keys = "no key is known to be in format 2"
 	}
 	switch {
