@@ -12,17 +12,6 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// Found is what an owner has on a key. At most one of Holder, Ticket and Outcome is set.
-type Found struct {
-	Holder  *record.Holder // the grant that its ticket became
-	Ticket  *record.Ticket // a copy of its ticket, which has not ended
-	Outcome record.Outcome
-
-	Number  uint64 // of the ticket, in each of these cases
-	EndedBy string
-	Parts   []record.PartName // those that the finding rests on
-}
-
 // Notice tells a ticket's owner that an await has news.
 type Notice struct {
 	Owner string
@@ -37,56 +26,6 @@ type TicketCounts struct{ Made, Granted, TimedOut, Cancelled, MissedTurns uint64
 func (c *TicketCounts) Add(other TicketCounts) {
 	c.Made, c.Granted, c.TimedOut = c.Made+other.Made, c.Granted+other.Granted, c.TimedOut+other.TimedOut
 	c.Cancelled, c.MissedTurns = c.Cancelled+other.Cancelled, c.MissedTurns+other.MissedTurns
-}
-
-// LookUp returns what an owner has, and removes its ticket if that has ended. It returns false if a part has to be read first.
-func (d *Draft) LookUp(owner string) (f Found, known bool) {
-	if h := d.ByTicket(owner); h != nil {
-		return Found{Holder: h, Number: h.Ticket.Number}, true
-	}
-	list := d.Tickets.Front
-	i := slices.IndexFunc(list, func(t record.Ticket) bool { return t.Owner == owner })
-	if i < 0 {
-		if f, list, known = d.findOffFront(owner); !known {
-			return f, false
-		}
-		if i = slices.IndexFunc(list, func(t record.Ticket) bool { return t.Owner == owner && t.Number == f.Number }); i < 0 {
-			return f, true
-		}
-	}
-	t := list[i]
-	if f.Number, f.Outcome = t.Number, d.outcome(&t); f.Outcome == "" {
-		f.Ticket = &t
-		return f, true
-	}
-	return f, !d.PartsFull() && d.endTicket(&t, f.Outcome, "", d.Now.Early)
-}
-
-// findOffFront reads an owner's entry, and returns the page that it points to.
-func (d *Draft) findOffFront(owner string) (f Found, page []record.Ticket, known bool) {
-	f.Parts = []record.PartName{record.EntryOf(owner)}
-	part := d.part(f.Parts[0])
-	if part == nil || part.Entry == nil {
-		return f, nil, part != nil
-	}
-	e := part.Entry
-	f.Number, f.Outcome, f.EndedBy = e.Number, e.Outcome, e.EndedBy
-	if e.Outcome == "" && e.Until <= d.Now.Early { // if no sidecar ran, nobody has written that down
-		f.Outcome = record.TimedOut
-	}
-	if e.Outcome != "" || !d.Tickets.Backlog.Pages.Has(pageOf(e.Number)) {
-		return f, nil, true
-	}
-	f.Parts = append(f.Parts, record.PageOf(pageOf(e.Number)))
-	page, known = d.page(pageOf(e.Number))
-	return f, page, known
-}
-
-// Confirm has the draft's write fail unless a finding is still true.
-func (d *Draft) Confirm(f Found) {
-	for _, name := range f.Parts {
-		d.setPart(name, d.part(name))
-	}
 }
 
 // outcome returns how a listed ticket has ended, or "" if it has not. The rules ignore one that has.

@@ -70,7 +70,7 @@ var coreBugs = []bug{
 var ticketBugs = []bug{
 	{"a ticket is granted twice", "rules/ticket.go",
 		"d.unlist(&t)", "d.Tickets.Front[i].Turn = 0"},
-	{"a page loses a ticket", "rules/backlog.go",
+	{"a page loses a ticket", "rules/page.go",
 		"record.InsertTicket(slices.Clone(tickets), *t)", "record.InsertTicket(slices.Clone(tickets[:min(len(tickets), 2)]), *t)"},
 	{"a cancel of all leaves the tickets", "rules/ticket.go",
 		"ts.CancelledUpTo, ts.CancelledAt = ts.Latest, d.Now.Early", "return true"},
