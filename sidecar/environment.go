@@ -22,7 +22,7 @@ const (
 )
 
 // setByRun are the variables that a command under `natslock run` inherits.
-var setByRun = []string{"NATSLOCK_KEY", "NATSLOCK_LEASE", "NATSLOCK_TOKEN", "NATSLOCK_TOKENS", "NATSLOCK_PREVIOUS"}
+var setByRun = []string{"NATSLOCK_KEY", "NATSLOCK_LEASE", "NATSLOCK_TOKEN", "NATSLOCK_TOKENS", "NATSLOCK_PREVIOUS", "NATSLOCK_MEMBER"}
 
 // otherToolsServers are the variables in which other NATS programs are told of a server.
 var otherToolsServers = []string{"NATS_CONTEXT", "NATS_SERVERS", "NATS_SERVER", "NATS_URLS"}

@@ -64,7 +64,7 @@ func TestWhereTheLocksAre(t *testing.T) {
 		{[]string{"NATSLOCK_EMBEDDED=true", "NATS_URL="}, "embedded", "NATS_URL is set but empty"},
 		{[]string{"NATSLOCK_EMBEDDED=true", "NATS_URL=b:2"}, "embedded", "NATS_URL is ignored"},
 		{[]string{"NATSLOCK_EMBEDDED=true", "NATSLOCK_URL=b:2"}, "embedded", "NATSLOCK_URL"},
-		{[]string{"NATSLOCK_KEY=k", "NATSLOCK_LEASE=l", "NATSLOCK_TOKEN=1", "NATSLOCK_TOKENS={}", "NATSLOCK_PREVIOUS="}, "embedded", ""},
+		{[]string{"NATSLOCK_KEY=k", "NATSLOCK_LEASE=l", "NATSLOCK_TOKEN=1", "NATSLOCK_TOKENS={}", "NATSLOCK_PREVIOUS=", "NATSLOCK_MEMBER=a"}, "embedded", ""},
 		{[]string{"EMBEDDED=false", "REPLICAS=many", "SOCKET_MODE=9"}, "embedded", ""},
 		{[]string{"NATS_CONTEXT=", "NATS_SERVERS= "}, "embedded", ""},
 		{[]string{"NATS_CONTEXT=prod", "NATS_SERVERS=b:2", someURL}, "nats://a:1", ""},

@@ -72,9 +72,15 @@ func suspendable(guard *guardian.Guardian, opts client.Options, attempt func(cli
 		if interrupt, ok := errors.AsType[guardian.Interrupt](guard.AwaitResume()); ok {
 			return interrupted(interrupt.ExitCode())
 		}
+		if opts.Supersede {
+			return &failure{exitUnavailable, "the wait left the queue when the job was stopped, and with --supersede it does not join again",
+				"Run it again if it is still the newest."}
+		}
 		if opts.Wait > 0 {
 			opts.Wait = max(time.Until(giveUpAt), 0)
-			opts.NoWait = opts.Wait == 0
+			if opts.Wait == 0 {
+				opts.NoWait, opts.Priority = true, 0 // a last try has no place in the queue
+			}
 		}
 	}
 }
@@ -89,6 +95,8 @@ func (r *lockRequest) notObtained(err error) error {
 	switch refused, _ := errors.AsType[*client.ReplyError](err); {
 	case errors.Is(err, client.ErrLost) && !errors.Is(err, client.ErrUnavailable):
 		f.message, f.advice = "the command did not start: "+plain(err), "Try again."
+	case errors.Is(err, client.ErrSuperseded):
+		f.message, f.advice = err.Error(), "That request does the work instead. To count this as a success, add -E 0."
 	case errors.Is(err, client.ErrCancelled):
 		f.message, f.advice = err.Error(), "Ask again if the lock is still wanted."
 	case errors.Is(err, client.ErrHeld):
@@ -120,6 +128,9 @@ func refusal(reply protocol.Reply) string {
 func (r *lockRequest) adviceOn(reply protocol.Reply) string {
 	if reply.Reason == protocol.ReasonMinHold {
 		return r.suggest("Try again then, or end the hold", "unlock", display.Word(reply.Key), "--force")
+	}
+	if reply.Reason == protocol.ReasonGrace {
+		return r.suggest("Its last holder may still have writes on their way. Try again then, or see who it was", "status", display.Word(reply.Key))
 	}
 	return r.suggest("Wait longer with --wait, or see who is in line", "status", display.Word(reply.Key))
 }

@@ -13,6 +13,14 @@ import (
 
 var errNoDash = errors.New("put -- between the key and the command, as in: natslock run backup -- ./backup.sh")
 
+// joinLists returns args with a list that was typed with spaces, and no quotes, as one word.
+func joinLists(root *cobra.Command, args []string) []string {
+	if cmd, _, _ := root.Find(args); len(args) > 0 && args[0] == cmd.Name() && cmd.Flags().Lookup("pool") != nil {
+		return append(args[:1:1], cmdline.JoinLists(cmd.Flags(), args[1:])...)
+	}
+	return args
+}
+
 // readLine finds the command that args name, and refuses the slips that cobra would accept. It must run before cobra
 // does, because cobra answers -h before it looks at the arguments.
 func readLine(root *cobra.Command, args []string) (*cobra.Command, cmdline.Line, error) {

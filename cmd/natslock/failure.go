@@ -102,7 +102,7 @@ func plain(err error) string {
 	return strings.ReplaceAll(err.Error(), client.ErrUnavailable.Error()+": ", "")
 }
 
-var fieldWithAFlag = regexp.MustCompile(`\b[a-z_]+_ms\b|\b(max_attempts|notify_subject|notify_url)\b|^(owner|lease|note|slots|mode|token|limit|prefix|after)\b`)
+var fieldWithAFlag = regexp.MustCompile(`\b[a-z_]+_ms\b|\b(max_attempts|notify_subject|notify_url)\b|^(owner|lease|note|slots|pool|weight|priority|mode|token|limit|prefix|after)\b`)
 
 // inFlagTerms renames the protocol's fields in a message to the flags that set them.
 func inFlagTerms(message string) string {

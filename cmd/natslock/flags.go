@@ -29,8 +29,8 @@ type wholeNumber[T int | uint64] struct {
 }
 
 func (f wholeNumber[T]) Set(text string) error {
-	n, err := strconv.ParseUint(strings.TrimSpace(text), 10, 64)
-	if err != nil || n < uint64(f.least) || n > uint64(f.most) {
+	n, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
+	if err != nil || n < int64(f.least) || n > int64(f.most) {
 		return fmt.Errorf("give a whole number from %d to %d", f.least, f.most)
 	}
 	*f.value = T(n)

@@ -2,19 +2,13 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
-	"os"
-	"os/exec"
-	"slices"
-	"strconv"
 	"time"
-
-	"golang.org/x/text/unicode/norm"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/display"
 	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
+	"github.com/natslock/natslock/cmd/natslock/internal/nested"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
 )
@@ -30,23 +24,33 @@ const (
 type guardedRun struct {
 	*lockRequest
 	guard      *guardian.Guardian
-	keys, argv []string
+	keys, argv []string // the keys are in Unicode NFC
 	opts       client.Options
-	schedule   guardian.Schedule
 
-	client *client.Client
-	lock   *client.Lock
+	around    nested.Runs
+	reentrant bool
+	noticed   bool // it has said that it waits for a run around it
+
+	client   *client.Client
+	loans    []nested.Loan // the keys that runs around it hold for it
+	lock     *client.Lock  // the others; nil if there are none
+	held     *nested.Lock  // both together
+	schedule guardian.Schedule
 }
 
 func (r *guardedRun) underLock(c *client.Client) error {
-	r.client = c
-	if err := r.take(); err != nil {
-		if r.lock != nil && r.opts.Lease == "" { // a retry may have been told of a grant under the user's lease
+	r.client, r.lock = c, nil
+	err := r.take()
+	if r.held != nil {
+		defer r.held.Close()
+	}
+	if err != nil {
+		if r.opts.Lease == "" { // a retry may have been told of a grant under the user's lease
 			r.releaseUnused()
 		}
-		return r.notObtained(err)
+		return r.blameRunAround(err, r.notObtained(err))
 	}
-	outcome, err := r.guard.Run(guardian.Job{Argv: r.argv, Env: r.environment(), Lock: r.lock, Schedule: r.schedule})
+	outcome, err := r.guard.Run(guardian.Job{Argv: r.argv, Env: r.environment(), Lock: r.held, Schedule: r.schedule})
 	switch {
 	case errors.Is(err, guardian.ErrSurvivors):
 		return survivors(err)
@@ -65,44 +69,69 @@ func (r *guardedRun) underLock(c *client.Client) error {
 }
 
 func (r *guardedRun) take() error {
-	err := r.acquire(r.client, r.guard.Wait, r.opts, func(ctx context.Context, opts client.Options) (err error) {
-		r.lock, err = r.client.LockAll(ctx, r.keys, opts)
-		return err
-	})
-	if err != nil {
+	opts := r.opts
+	opts.OnWaiting = r.noticeOfRunAround()
+	if err := r.acquire(r.client, r.guard.Wait, opts, r.borrowAndLock); err != nil {
 		return err
 	}
-	for _, grant := range r.lock.Grants() {
+	for _, loan := range r.loans {
+		r.printReply(loan.Grant.Message, nil)
+	}
+	for _, grant := range r.ownGrants() {
 		r.printReply(grant.Message, nil)
 		if !r.quiet {
 			warnOfPrevious(grant)
 		}
 	}
-	return r.lock.Err() // the lock may have ended while a write to the terminal blocked
+	return r.held.Err() // the lock may have ended while a write to the terminal blocked
 }
 
-func (r *guardedRun) environment() []string {
-	grants, tokens := r.lock.Grants(), map[string]uint64{}
-	for _, grant := range grants {
-		tokens[grant.Key] = grant.Token
+func (r *guardedRun) borrowAndLock(ctx context.Context, opts client.Options) (err error) {
+	var missing []string
+	if r.loans, missing, err = r.borrow(ctx); err != nil {
+		return err
 	}
-	allTokens, _ := json.Marshal(tokens) // strings and numbers only
-	first := grants[slices.IndexFunc(grants, func(g client.Grant) bool { return g.Key == norm.NFC.String(r.keys[0]) })]
-	var previous protocol.Ending
-	if first.Previous != nil {
-		previous = first.Previous.Ended
+	r.schedule = guardian.ScheduleFor(r.shortestLease(len(missing) > 0))
+	r.held = nested.Watch(r.client, r.loans, r.schedule.Warning())
+	if len(missing) == 0 {
+		return nil
 	}
-	// Environ keeps only the last of each name, so a nested run replaces the outer one's.
-	return (&exec.Cmd{Env: append(os.Environ(),
-		"NATSLOCK_KEY="+first.Key,
-		"NATSLOCK_LEASE="+first.Lease,
-		"NATSLOCK_TOKEN="+strconv.FormatUint(first.Token, 10),
-		"NATSLOCK_PREVIOUS="+string(previous),
-		"NATSLOCK_TOKENS="+string(allTokens),
-	)}).Environ()
+	ctx, cancel := context.WithCancelCause(ctx)
+	defer cancel(nil)
+	held := r.held
+	defer context.AfterFunc(held.Context(), func() { cancel(context.Cause(held.Context())) })()
+	switch r.lock, err = r.client.LockAll(ctx, missing, opts); {
+	case err == nil:
+		held.Add(r.lock)
+	case held.Err() != nil && !errors.Is(err, client.ErrNotWithdrawn):
+		return held.Err()
+	}
+	return err
+}
+
+// shortestLease returns the length of the lease that leaves the command the least time to end.
+func (r *guardedRun) shortestLease(takesOwn bool) time.Duration {
+	shortest := protocol.MaxTTL
+	if takesOwn {
+		shortest = r.opts.LeaseLength()
+	}
+	for _, loan := range r.loans {
+		shortest = min(shortest, loan.TTL)
+	}
+	return shortest
+}
+
+func (r *guardedRun) ownGrants() []client.Grant {
+	if r.lock == nil {
+		return nil
+	}
+	return r.lock.Grants()
 }
 
 func (r *guardedRun) release() error {
+	if r.lock == nil {
+		return nil
+	}
 	ctx, cancel := context.WithDeadline(context.Background(), r.lock.Deadline())
 	defer cancel()
 	return r.lock.Unlock(ctx)
@@ -111,6 +140,9 @@ func (r *guardedRun) release() error {
 // releaseUnused unlocks the keys and ends their minimum holds, since the command never started.
 // If that fails, they end with their lease.
 func (r *guardedRun) releaseUnused() {
+	if r.lock == nil {
+		return
+	}
 	ctx, cancel := context.WithDeadline(context.Background(), r.lock.Deadline())
 	defer cancel()
 	_ = r.lock.UnlockUnused(ctx)
@@ -135,7 +167,7 @@ func (r *guardedRun) abandon(lost error) {
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), abandonTimeout)
 	defer cancel()
-	for _, grant := range r.lock.Grants() {
+	for _, grant := range r.ownGrants() {
 		_, _ = r.client.Call(ctx, protocol.Request{
 			Op: protocol.OpRenew, Key: grant.Key, Lease: grant.Lease, Token: grant.Token,
 			Bind: true, TTL: protocol.MillisOf(protocol.MinBoundTTL),

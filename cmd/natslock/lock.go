@@ -103,6 +103,9 @@ func (r *lockRequest) confirm(grant client.Grant) {
 		warnOfPrevious(grant)
 		tell("locked %s for %s with token %d", grant.Key, display.Span(grant.Remaining.Duration()), grant.Token)
 	}
+	if grant.Member != "" && !r.quiet && !r.json { // also in a script, whose standard output has only the lease
+		say("the member is %s", grant.Member)
+	}
 }
 
 func (r *lockRequest) printGrant(grant client.Grant) error {

@@ -26,6 +26,7 @@ func main() {
 // execute runs a command line and returns its exit code. The guard is nil except in the guardian process.
 func execute(args []string, guard *guardian.Guardian) int {
 	root := newRootCommand(guard)
+	args = joinLists(root, args)
 	root.SetArgs(args)
 	parsed := false
 	root.PersistentPreRun = func(*cobra.Command, []string) { parsed = true }

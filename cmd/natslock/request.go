@@ -21,7 +21,7 @@ type lockRequest struct {
 	*target
 	opts client.Options
 
-	ttl, maxDuration, minHold, wait, attemptDelay units.Flag
+	ttl, maxDuration, minHold, wait, attemptDelay, grace units.Flag
 
 	mode         string
 	shared       bool
@@ -44,6 +44,7 @@ func addLockFlags(cmd *cobra.Command, ttlHelp string) *lockRequest {
 	flags.Var(nonEmpty{&r.mode}, "mode", "the `mode`: exclusive (the default) or shared")
 	flags.BoolVarP(&r.shared, "shared", "s", false, "the same as --mode shared")
 	flags.Var(wholeNumber[int]{&r.opts.Slots, 1, protocol.MaxHolders}, "slots", "share the key among at most this many holders")
+	r.addSchedulingFlags(flags)
 	flags.Var(&r.minHold, "min-hold", "keep the key taken this long after the grant; implies --no-wait")
 	flags.Var(nonEmpty{&r.opts.Owner}, "owner", "who asks, such as a workflow instance (default user@host:pid)")
 	flags.StringVar(&r.opts.Note, "note", "", "`text` for whoever looks at the lock")
@@ -70,6 +71,7 @@ func (r *lockRequest) options(pid int) (client.Options, error) {
 		opts.NoWait = true
 	}
 	opts.TTL, opts.MaxDuration, opts.MinHold, opts.Wait = r.ttl.Value, r.maxDuration.Value, r.minHold.Value, r.wait.Value
+	opts.Grace = r.grace.Value
 	if r.attemptDelay.Given {
 		opts.AttemptDelay = max(r.attemptDelay.Value, time.Nanosecond) // to the client, zero is the default
 	}
@@ -79,7 +81,7 @@ func (r *lockRequest) options(pid int) (client.Options, error) {
 	if opts.Owner == "" {
 		opts.Owner = defaultOwner(pid)
 	}
-	return opts, nil
+	return opts, checkScheduling(opts)
 }
 
 func defaultOwner(pid int) string {

@@ -7,8 +7,10 @@ import (
 	"slices"
 
 	"github.com/spf13/cobra"
+	"golang.org/x/text/unicode/norm"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
+	"github.com/natslock/natslock/cmd/natslock/internal/nested"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
 )
@@ -24,16 +26,19 @@ If the lock cannot be kept, the command and all its descendants get SIGTERM, the
 and are gone before the lease ends. Several keys are taken in sorted order, all or none.
 
 The command finds NATSLOCK_KEY, NATSLOCK_LEASE, NATSLOCK_TOKEN and NATSLOCK_PREVIOUS set for the
-first key given, and every key's token in NATSLOCK_TOKENS. --json prints on standard error.
+first key given, with --pool also NATSLOCK_MEMBER, and every key's token in NATSLOCK_TOKENS.
+--json prints on standard error.
 
 It exits as the command did, or with 75 if the lock was not obtained and 76 if it was lost.`,
 		Example: `  natslock run backup -- ./backup.sh
   natslock run nightly --min-hold 1h -q -E 0 -- ./report.sh   # once, on one of many hosts
   natslock run deploys --slots 5 --wait 10m -- make deploy
+  natslock run rigs --pool rig-1,rig-2 -- sh -c './test "$NATSLOCK_MEMBER"'
   natslock run accounts/7 accounts/9 -- ./transfer 7 9 100`,
 		Args: keysAndCommand,
 	}
 	r := addLockFlags(cmd, "the lease, which is renewed at a third of this (default 30s)")
+	reentrant := cmd.Flags().Bool("reentrant", false, "inside a run that holds a key, run under that lock and do not wait for it")
 	r.replies = os.Stderr // standard output is the command's
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if slices.Contains(os.Args[:len(os.Args)-1], "--") { // in completion, cobra adds a dash of its own
@@ -46,7 +51,11 @@ It exits as the command did, or with 75 if the lock was not obtained and 76 if i
 			return delegate()
 		}
 		dash := cmd.ArgsLenAtDash()
-		return r.run(cmd, &guardedRun{lockRequest: r, guard: guard, keys: args[:dash], argv: args[dash:]})
+		run := &guardedRun{lockRequest: r, guard: guard, argv: args[dash:], around: nested.Around(), reentrant: *reentrant}
+		for _, key := range args[:dash] {
+			run.keys = append(run.keys, norm.NFC.String(key))
+		}
+		return r.run(cmd, run)
 	}
 	return cmd
 }
@@ -74,8 +83,7 @@ func (r *lockRequest) run(cmd *cobra.Command, run *guardedRun) (err error) {
 	}
 	// With no --ttl the lease would be all of --max-duration, and a host that died would keep the lock that long.
 	run.opts.TTL = cmp.Or(run.opts.TTL, protocol.DefaultTTL)
-	run.schedule = guardian.ScheduleFor(run.opts.LeaseLength())
-	run.opts.Margin, run.opts.PollEvery = run.schedule.Warning(), forcePollInterval
+	run.opts.Margin, run.opts.PollEvery = guardian.ScheduleFor(run.opts.LeaseLength()).Warning(), forcePollInterval
 	// A host that lacks the command must not keep the others out, even briefly: with a minimum hold they try only once.
 	// Otherwise the command is looked for after the wait, since the present holder may be building it.
 	if _, err := guardian.Find(run.argv[0]); err != nil && run.opts.MinHold > 0 {

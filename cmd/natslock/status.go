@@ -2,6 +2,7 @@ package main
 
 import (
 	"cmp"
+	"context"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -18,24 +19,60 @@ func newStatusCommand() *cobra.Command {
 		Long: `Show who holds a key and who waits for it. It exits 0 whether the key is held or free.
 
 It is for looking: to act only if a key is free, take it with --no-wait.`,
-		Example: "  natslock status orders/42",
-		Args:    oneKey,
+		Example: `  natslock status orders/42
+  natslock status scheduler --follow --json`,
+		Args: oneKey,
 	}
-	t := addTargetAndJSONFlags(cmd)
-	cmd.ValidArgsFunction = t.completeKey
+	view := new(statusView)
+	cmd.Flags().Var(wholeNumber[int]{&view.limit, 1, protocol.MaxStatusLimit}, "limit", "list up to this many waiters, from every sidecar")
+	follow := cmd.Flags().BoolP("follow", "f", false, "show the key again whenever its holders change, until Ctrl-C")
+	view.target = addTargetAndJSONFlags(cmd)
+	cmd.ValidArgsFunction = view.completeKey
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
-		return t.use(cmd.Context(), func(c *client.Client) error {
+		return view.use(cmd.Context(), func(c *client.Client) error {
+			switch {
+			case *follow:
+				return view.follow(cmd.Context(), c, args[0])
+			case view.limit > 0:
+				return view.show(c.StatusWithLimit(cmd.Context(), args[0], view.limit))
+			}
 			reply, err := c.Call(cmd.Context(), protocol.Request{Op: protocol.OpStatus, Key: args[0]}, nil)
-			err = cmp.Or(err, reply.Err())
-			t.printReply(reply, err)
-			if err != nil || t.json {
-				return err
-			}
-			status := protocol.Status{
-				Key: reply.Key, Holders: reply.Holders, Waiters: reply.Waiters, WaiterCount: reply.WaiterCount, TicketCount: reply.TicketCount,
-			}
-			return printLines(display.Status(status, time.Now())...)
+			return view.show(reply, cmp.Or(err, reply.Err()))
 		})
 	}
 	return cmd
+}
+
+type statusView struct {
+	*target
+	limit int
+}
+
+func (v *statusView) show(reply client.Message, err error) error {
+	switch {
+	case err != nil:
+		v.printReply(reply, err)
+		return err
+	case v.json:
+		return printLines(display.JSON(reply.Raw))
+	}
+	err = printLines(display.Status(reply.Status(), time.Now())...)
+	if reply.Incomplete {
+		say("some waiters are not listed: their sidecar did not answer, or they did not fit in the reply")
+	}
+	return err
+}
+
+func (v *statusView) follow(ctx context.Context, c *client.Client, key string) error {
+	gap := ""
+	for reply, err := range c.Follow(ctx, key, v.limit) {
+		if err == nil && !v.json {
+			err = printLines(gap + "--- " + time.Now().Format(time.DateTime))
+			gap = "\n"
+		}
+		if err := v.show(reply, err); err != nil {
+			return err
+		}
+	}
+	return nil
 }

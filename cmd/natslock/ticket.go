@@ -64,17 +64,18 @@ func (t *ticketRequest) check(cmd *cobra.Command) error {
 }
 
 func (t *ticketRequest) take(key string) error {
+	if !t.wait.Given {
+		t.wait.Value = protocol.MaxWait
+	}
 	terms, err := t.options(0) // the process id is only for a default owner
 	if err != nil {
 		return err
 	}
 	opts := client.TicketOptions{
-		Owner: terms.Owner, Note: terms.Note, Wait: protocol.MaxWait, Claim: t.claim.Value,
+		Owner: terms.Owner, Note: terms.Note, Wait: terms.Wait, Claim: t.claim.Value,
 		NotifySubject: t.notifySubject, NotifyURL: t.notifyURL,
 		TTL: terms.TTL, MaxDuration: terms.MaxDuration, MinHold: terms.MinHold, Mode: terms.Mode, Slots: terms.Slots,
-	}
-	if t.wait.Given {
-		opts.Wait = t.wait.Value
+		Priority: terms.Priority, Supersede: terms.Supersede, Pool: terms.Pool, Weight: terms.Weight, Grace: terms.Grace,
 	}
 	ctx := guardian.Interruptible()
 	return t.use(ctx, func(c *client.Client) error {
@@ -129,6 +130,9 @@ func (r *lockRequest) notCollected(key string, err error) error {
 		f.message = fmt.Sprintf("%s is at position %d; the key is %s", ticket, refused.Message.Position, display.Held(refused.Message.Holders, time.Now()))
 	case errors.Is(err, client.ErrTimeout):
 		f.message = ticket + " ran out"
+	case errors.Is(err, client.ErrSuperseded):
+		f.message = ticket + " was superseded by a newer request"
+		f.advice = r.suggestFor("Before this owner can queue again", "unlock", key)
 	case errors.Is(err, client.ErrCancelled):
 		f.message = ticket + " was cancelled"
 	case errors.Is(err, client.ErrNotHeld):

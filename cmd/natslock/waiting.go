@@ -28,7 +28,13 @@ func (r *lockRequest) showWaiting(c *client.Client, opts *client.Options) (erase
 		return func() {}
 	}
 	line := &waitingLine{client: c, keys: make(chan string, 1), began: time.Now()}
-	opts.OnWaiting = line.waitsFor
+	before := opts.OnWaiting
+	opts.OnWaiting = func(event client.Message) {
+		if before != nil {
+			before(event)
+		}
+		line.waitsFor(event)
+	}
 	ctx, stop := context.WithCancel(context.Background())
 	erased := make(chan struct{})
 	go func() {

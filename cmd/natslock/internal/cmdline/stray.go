@@ -86,6 +86,10 @@ func (l Line) whyStray(flag givenFlag) string {
 		if isTime(word) || splitsKeys && oddNumber || number.MatchString(word) && len(following) > 1 && isTime(word+following[1]) {
 			return "write a time as one word, such as 1h30m"
 		}
+	case flag.Value.Type() == ListType:
+		if splitsKeys || strings.HasSuffix(flag.value, ",") || strings.Contains(word, ",") {
+			return fmt.Sprintf("write the names as one word, such as --%s a,b,c", flag.Name)
+		}
 	case flag.Value.Type() == "number":
 		if splitsKeys && oddNumber {
 			return fmt.Sprintf("--%s takes one number", flag.Name)

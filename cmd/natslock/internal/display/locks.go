@@ -30,33 +30,35 @@ func Status(s protocol.Status, now time.Time) []string {
 }
 
 func holderTable(holders []protocol.Holder, now time.Time) table {
-	t := table{{"HOLDER", "MODE", "TOKEN", "SINCE", "LEFT", "MIN HOLD", "HOST", "PID", "NOTE"}}
+	t := table{{"HOLDER", "MODE", "MEMBER", "WEIGHT", "PRIORITY", "SUPERSEDE", "TOKEN", "SINCE", "LEFT", "MIN HOLD", "GRACE", "HOST", "PID", "NOTE"}}
 	for _, h := range holders {
-		t.add(cmp.Or(h.Owner, "-"), mode(h.Mode, h.Slots), strconv.FormatUint(h.Token, 10), Clock(h.GrantedAt, now),
-			left(h), minHold(h, now), h.Sidecar, number(h.PID), h.Note)
+		t.add(cmp.Or(h.Owner, "-"), mode(h.Mode, h.Slots), h.Member, number(h.Weight), number(h.Priority), yes(h.Supersede),
+			strconv.FormatUint(h.Token, 10), Clock(h.GrantedAt, now), left(h), minHold(h, now),
+			cmp.Or(runningGrace(h, now), graceLength(h.Grace)), h.Sidecar, number(h.PID), h.Note)
 	}
 	return t
 }
 
 func waiterTable(waiters []protocol.Waiter) table {
-	t := table{{"WAITER", "MODE", "WAITED", "TICKET", "HOST", "PID", "NOTE"}}
+	t := table{{"WAITER", "MODE", "POOL", "WEIGHT", "PRIORITY", "SUPERSEDE", "GRACE", "WAITED", "TICKET", "HOST", "PID", "NOTE"}}
 	for _, w := range waiters {
-		t.add(cmp.Or(w.Owner, "-"), mode(w.Mode, w.Slots), Span(w.Waited.Duration()), ticketState(w), w.Sidecar, number(w.PID), w.Note)
+		t.add(cmp.Or(w.Owner, "-"), mode(w.Mode, w.Slots), pool(w.Pool), number(w.Weight), number(w.Priority), yes(w.Supersede),
+			graceLength(w.Grace), Span(w.Waited.Duration()), ticketState(w), w.Sidecar, number(w.PID), w.Note)
 	}
 	return t
 }
 
 // List returns a table with a row for each holder, and for each key that has only waiters.
 func List(locks []protocol.Status, now time.Time) []string {
-	t := table{{"KEY", "HOLDER", "MODE", "SINCE", "LEFT", "MIN HOLD", "WAITING", "TICKETS", "TURN", "ABSENT", "NOTE"}}
+	t := table{{"KEY", "HOLDER", "MODE", "MEMBER", "WEIGHT", "SINCE", "LEFT", "MIN HOLD", "GRACE", "WAITING", "TICKETS", "TURN", "ABSENT", "NOTE"}}
 	for _, lock := range locks {
 		waiting, tickets, turn, absent := strconv.Itoa(lock.WaiterCount), number(lock.TicketCount), turns(lock.Waiters), absentCount(lock)
 		if len(lock.Holders) == 0 {
-			t.add(lock.Key, "", "", "", "", "", waiting, tickets, turn, absent, "")
+			t.add(lock.Key, "", "", "", "", "", "", "", "", waiting, tickets, turn, absent, "")
 		}
 		for _, h := range lock.Holders {
-			t.add(lock.Key, cmp.Or(h.Owner, "-"), usedMode(h, len(lock.Holders)), Clock(h.GrantedAt, now),
-				left(h), minHold(h, now), waiting, tickets, turn, absent, h.Note)
+			t.add(lock.Key, cmp.Or(h.Owner, "-"), usedMode(h, slotsTaken(lock.Holders)), h.Member, number(h.Weight), Clock(h.GrantedAt, now),
+				left(h), minHold(h, now), runningGrace(h, now), waiting, tickets, turn, absent, h.Note)
 		}
 	}
 	return t.lines()
@@ -85,17 +87,18 @@ func Held(holders []protocol.Holder, now time.Time) string {
 		return "kept for the next in line"
 	}
 	longest := slices.MaxFunc(holders, func(a, b protocol.Holder) int { return cmp.Compare(a.Remaining, b.Remaining) })
-	remaining := Span(longest.Remaining.Duration())
+	how := ""
 	switch {
 	case !slices.ContainsFunc(holders, func(h protocol.Holder) bool { return h.Ended == "" }):
-		return fmt.Sprintf("in a minimum hold until %s (%s left), set by %s", Clock(longest.MinHoldUntil, now), remaining, Owners(holders))
+		return keptAfterEnd(longest, holders, now)
 	case smallestSlots(holders) > 0:
-		return fmt.Sprintf("held by %s (%d of %s, %s left)", Owners(holders), len(holders), Count(smallestSlots(holders), "slot"), remaining)
+		how = fmt.Sprintf("%d of %s, ", slotsTaken(holders), Count(smallestSlots(holders), "slot"))
+	case members(holders) != "":
+		how = members(holders) + " taken, "
 	case longest.Mode == protocol.ModeShared:
-		return fmt.Sprintf("held by %s (shared, %s left)", Owners(holders), remaining)
-	default:
-		return fmt.Sprintf("held by %s (%s left)", Owners(holders), remaining)
+		how = "shared, "
 	}
+	return fmt.Sprintf("held by %s (%s%s left)%s", Owners(holders), how, Span(longest.Remaining.Duration()), graceBeside(holders, now))
 }
 
 // Owners names the first few holders.
@@ -143,9 +146,9 @@ func mode(m protocol.Mode, slots int) string {
 	return string(m)
 }
 
-func usedMode(h protocol.Holder, holders int) string {
+func usedMode(h protocol.Holder, taken int) string {
 	if h.Slots > 0 {
-		return fmt.Sprintf("%d/%s", holders, mode(h.Mode, h.Slots))
+		return fmt.Sprintf("%d/%s", taken, mode(h.Mode, h.Slots))
 	}
 	return string(h.Mode)
 }

@@ -1,0 +1,94 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/nested"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
+)
+
+// noticeTimeout bounds the request that only decides whether to print a notice.
+const noticeTimeout = 2 * time.Second
+
+// borrow returns the grants of the runs around this one that it may work under, and the keys that it must take itself.
+func (r *guardedRun) borrow(ctx context.Context) (loans []nested.Loan, missing []string, err error) {
+	if !r.reentrant {
+		return nil, r.keys, nil
+	}
+	for _, key := range slices.Compact(slices.Sorted(slices.Values(r.keys))) {
+		strongEnough := slices.DeleteFunc(r.around.Naming(key), func(run nested.Run) bool { return !run.Covers(key, r.opts) })
+		switch loan, err := r.confirmAny(ctx, strongEnough, key); {
+		case err == nil:
+			loans = append(loans, loan)
+		case errors.Is(err, client.ErrNotHeld):
+			missing = append(missing, key)
+		default:
+			return nil, nil, err
+		}
+	}
+	return loans, missing, nil
+}
+
+func (r *guardedRun) confirmAny(ctx context.Context, runs nested.Runs, key string) (nested.Loan, error) {
+	for _, run := range runs {
+		if loan, err := run.Confirm(ctx, r.client, key); !errors.Is(err, client.ErrNotHeld) {
+			return loan, err
+		}
+	}
+	return nested.Loan{}, client.ErrNotHeld
+}
+
+// heldAround returns what to do about a key that a run around this one holds, or "" if none does.
+func (r *guardedRun) heldAround(key string) (advice string) {
+	ctx, cancel := context.WithTimeout(context.Background(), noticeTimeout)
+	defer cancel()
+	switch loan, err := r.confirmAny(ctx, r.around.Naming(key), key); {
+	case err != nil:
+		return ""
+	case loan.Covers(key, r.opts):
+		return "add --reentrant to run under its lock"
+	default:
+		return "its lock is too weak for --reentrant, so have it take what this one needs"
+	}
+}
+
+// noticeOfRunAround returns the OnWaiting that says, once, that a run around this one holds the key. It returns nil
+// if none can, so that the request asks for no events.
+func (r *guardedRun) noticeOfRunAround() func(client.Message) {
+	if r.quiet || !slices.ContainsFunc(r.keys, func(key string) bool { return len(r.around.Naming(key)) > 0 }) {
+		return nil
+	}
+	lastKey := ""
+	return func(event client.Message) {
+		if r.noticed || event.Key == lastKey {
+			return
+		}
+		lastKey = event.Key
+		if advice := r.heldAround(event.Key); advice != "" {
+			r.noticed = true
+			if canRedraw(os.Stderr) {
+				fmt.Fprint(os.Stderr, "\r"+eraseRestOfLine) // an earlier key may have left its waiting line
+			}
+			say("waiting for the run around this one, which holds %s; %s", event.Key, advice)
+		}
+	}
+}
+
+// blameRunAround replaces the advice of a refusal, since waiting longer would not help.
+func (r *guardedRun) blameRunAround(cause, explained error) error {
+	refused, _ := errors.AsType[*client.ReplyError](cause)
+	f, _ := errors.AsType[*failure](explained)
+	if f == nil || f.message == "" || refused == nil || refused.Message.Reason != protocol.ReasonHeld || r.noticed {
+		return explained
+	}
+	if advice := r.heldAround(refused.Message.Key); advice != "" {
+		f.advice = "The run around this one holds it; " + advice + "."
+	}
+	return f
+}
