@@ -136,6 +136,32 @@ func TestTicketsAgainstTheFirstRelease(t *testing.T) {
 	expect("app", "unlock k --owner wf"+reach, 0, "removed the ticket")
 }
 
+// The first release has no scheduling. A command that needs it names what is too old, and takes no plain lock instead.
+func TestSchedulingAgainstTheFirstRelease(t *testing.T) {
+	t.Parallel()
+	store, s := underReleasedPermissions(t, releases[0], releases[0])
+	for _, reach := range []string{"--socket " + s.socket, "--server " + store.URL()} {
+		expect := func(line string, code int, words string) {
+			t.Helper()
+			env := append(login("operator"), "COMMAND="+current.natslock, "REACH="+reach)
+			if o := run(t, command(env, "sh", "-c", shellPrelude+line)); o.code != code || !strings.Contains(o.stdout+o.stderr, words) {
+				t.Errorf("%s\nexits %d, want %d and %q\n%s%s", line, o.code, code, words, o.stdout, o.stderr)
+			}
+		}
+		expect("natslock run k --priority -5 -- true", 69, "too old for priorities")
+		expect("natslock run k --supersede -- true", 69, "too old for supersede")
+		expect("natslock lock k --ttl 1h --pool a,b", 69, "too old for pools")
+		expect("natslock lock k --ttl 1h --slots 4 --weight 2", 69, "too old for weights")
+		expect("natslock lock k --ttl 1h --grace 1m", 69, "too old for graces")
+		expect("natslock status k --limit 5", 69, "too old for a status with a limit")
+		expect("natslock status k --follow", 69, "too old for following a key")
+		expect("natslock status k", 0, "k is free")
+
+		// A reentrant run needs nothing new, also to outlast a lease.
+		expect(`natslock run k --ttl 3s -- "$COMMAND" run k --reentrant -n $REACH -- sh -c 'sleep 3; echo done'`, 0, "done")
+	}
+}
+
 func password(user string) string { return "password-of-" + user }
 
 func login(user string) []string {

@@ -134,3 +134,106 @@ func TestRecipeTicket(t *testing.T) {
 	r.shell(r.near, cleanUp).exits(0, "")
 	r.await("imports", 0, 0)
 }
+
+func TestRecipePriority(t *testing.T) {
+	r := newRig(t)
+	commands := r.recipe("Hot fix first", "nightly", "hotfix")
+	nightly := r.hosts(4, commands[0])
+	r.await("staging", 1, 3)
+	r.awaitStarts("nightly", 1)
+	hotfix := r.hosts(1, commands[1])
+	r.await("staging", 1, 4)
+	r.write("nightly.leave", "")
+	r.awaitStarts("hotfix", 1)
+	r.awaitStarts("nightly", 1)
+	r.finish("hotfix", append(hotfix, nightly...))
+}
+
+func TestRecipeSupersede(t *testing.T) {
+	r := newRig(t)
+	command := r.recipe("Latest wins", "deploy")[0]
+	running := r.shell(r.near, command)
+	r.awaitStarts("deploy", 1)
+	waiting := r.shell(r.near, command)
+	r.await("production", 1, 1)
+	for _, via := range []*sidecartest.Sidecar{r.far, r.far, r.near} {
+		newer := r.shell(via, command)
+		waiting.exits(0, "superseded")
+		waiting = newer
+	}
+	r.finish("deploy", []*process{running, waiting})
+	r.awaitStarts("deploy", 2)
+}
+
+func TestRecipePool(t *testing.T) {
+	r := newRig(t)
+	command := r.recipe("Any free rig")[0]
+	r.write("test-on", strings.Replace(job, `"$0"`, `"$1"`, 1))
+	tests := r.hosts(4, command)
+	r.await("rigs", 3, 1)
+	for _, member := range []string{"rig-1", "rig-2", "rig-3"} {
+		r.awaitStarts(member, 1)
+	}
+	r.finish("test-on", tests)
+	r.awaitStarts("rig-", 4)
+}
+
+func TestRecipeWeight(t *testing.T) {
+	r := newRig(t)
+	commands := r.recipe("Heavy job", "reindex", "query")
+	heavy := r.hosts(2, commands[0])
+	r.awaitStarts("reindex", 2)
+	light := r.hosts(3, commands[1])
+	r.await("database", 4, 1)
+	r.finish("reindex", heavy)
+	r.awaitStarts("query", 3)
+	r.finish("query", light)
+}
+
+func TestRecipeGrace(t *testing.T) {
+	r := newRig(t)
+	command := r.recipe("Late writes", "post-entries")[0]
+	crashing := r.shell(r.near, command)
+	r.awaitStarts("post-entries", 1)
+	r.must(crashing.Process.Kill())
+	crashing.exits(-1, "")
+	r.shell(r.far, "natslock run ledger --wait 1s -- true").exits(75, "in a grace")
+	r.shell(r.far, "natslock unlock ledger --force").exits(0, "")
+	r.finish("post-entries", r.hosts(2, command))
+	r.await("ledger", 0, 0)
+}
+
+func TestRecipeReentrant(t *testing.T) {
+	r := newRig(t)
+	commands := r.recipe("Nested scripts", "migrate")
+	r.write("release", "#!/bin/sh\n"+commands[1])
+	nested := r.shell(r.near, commands[0])
+	r.awaitStarts("migrate", 1)
+	alone := r.shell(r.far, commands[1])
+	r.await("schema", 1, 1)
+	r.finish("migrate", []*process{nested, alone})
+	r.awaitStarts("migrate", 2)
+}
+
+func TestRecipeLeaderElection(t *testing.T) {
+	r := newRig(t)
+	commands := r.recipe("Leader election", "scheduler")
+	awaitLeader := func(address string) {
+		natstest.WaitFor(r, "the leader "+address, func() bool { return strings.HasSuffix(r.read("leaders"), address+"\n") })
+	}
+	host := func(via *sidecartest.Sidecar, address string) *process {
+		return r.shell(via, strings.Replace(commands[0], "$ADDRESS", address, 1))
+	}
+	observer := r.shell(r.far, commands[1]+" > leaders")
+	t.Cleanup(func() { _ = observer.Wait() }) // the end of the test's context kills it
+	awaitLeader("none")
+	first := host(r.near, "a:80")
+	awaitLeader("a:80")
+	second := host(r.far, "b:80")
+	r.await("scheduler", 1, 1)
+	r.must(first.Process.Kill())
+	first.exits(-1, "")
+	awaitLeader("b:80")
+	r.finish("scheduler", []*process{second})
+	awaitLeader("none")
+}

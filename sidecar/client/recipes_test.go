@@ -51,6 +51,25 @@ func nightly(ctx context.Context, c *client.Client, job work) error {
 	return err
 }
 
+func lead(ctx context.Context, c *client.Client, address string, schedule work) error {
+	lock, err := c.Campaign(ctx, "scheduler", address, client.Options{TTL: 10 * time.Second})
+	if err != nil {
+		return err
+	}
+	defer func() { _ = lock.Unlock(ctx) }()
+	return errors.Join(schedule(lock.Context()), lock.Err())
+}
+
+func trackLeader(ctx context.Context, c *client.Client, connect func(address string)) error {
+	for leader, err := range c.Observe(ctx, "scheduler") {
+		if err != nil {
+			return err
+		}
+		connect(leader.Address) // empty while there is no leader
+	}
+	return nil
+}
+
 // room is work that stays until it is let go.
 type room struct {
 	entered chan struct{}
@@ -142,6 +161,32 @@ func TestRecipeSeveralKeys(t *testing.T) {
 		if got := [...]int64{balances[0].Load(), balances[1].Load(), balances[2].Load()}; got != [...]int64{20, -10, -10} {
 			r.Errorf("the balances are %v", got)
 		}
+	})
+}
+
+func TestRecipeLeaderElection(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		c, leading := r.client(), newRoom()
+		ctx, stop := context.WithCancel(r.ctx)
+		defer stop()
+		addresses, tracked := make(chan string, 16), make(chan error, 1)
+		go func() { tracked <- trackLeader(ctx, c, func(address string) { addresses <- address }) }()
+		hosts := r.spawn(2, func(i int) error { return lead(r.ctx, c, fmt.Sprint("host-", i), leading.stay) })
+		r.await("scheduler", 1, 1)
+		for seen := map[string]bool{"": true}; len(seen) < 3; {
+			select {
+			case address := <-addresses:
+				if !seen[address] {
+					seen[address] = true
+					leading.leave <- struct{}{}
+				}
+			case err := <-tracked:
+				r.Fatal(err)
+			}
+		}
+		hosts()
+		stop()
+		r.is(<-tracked, context.Canceled)
 	})
 }
 
