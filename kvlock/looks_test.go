@@ -10,6 +10,11 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/kvlock/internal/store"
+	"github.com/natslock/natslock/kvlock/internal/waitlist"
 	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/protocol"
 )
@@ -28,12 +33,13 @@ func numbered(prefix string, count int) (owners []string) {
 // enqueue has the owners wait on the terms of a request, in order, and returns once the record counts them.
 func (l *locker) enqueue(terms protocol.Request, owners ...string) []string {
 	l.t.Helper()
-	before, c := l.status("k").WaiterCount, l.connect()
+	total := func(status protocol.Reply) int { return len(status.Holders) + status.WaiterCount }
+	before, c := total(l.status("k")), l.connect()
 	terms.Op, terms.Key, terms.Wait = protocol.OpLock, "k", long
 	for _, terms.Owner = range owners {
 		c.send(terms)
 	}
-	equal(l.t, "the waiters", succeeded(l.t, c.send(look(0)).next()).WaiterCount, before+len(owners))
+	equal(l.t, "holders and waiters", total(succeeded(l.t, c.send(look(0)).next())), before+len(owners))
 	return owners
 }
 
@@ -109,8 +115,8 @@ func TestStatusWithALimitSaysThatASidecarIsSilent(t *testing.T) {
 func TestStatusWithALimitFitsInAMessage(t *testing.T) {
 	t.Parallel()
 	const maxPayload = 64 << 10
-	store := natstest.Start(t, func(o *server.Options) { o.MaxPayload = maxPayload })
-	a, b := open(t, store.Connect(), kvlock.Options{}), open(t, store.Connect(), kvlock.Options{})
+	small := natstest.Start(t, func(o *server.Options) { o.MaxPayload = maxPayload })
+	a, b := open(t, small.Connect(), kvlock.Options{}), open(t, small.Connect(), kvlock.Options{})
 	a.must(lock("k", "holder"))
 	line := a.enqueue(protocol.Request{Note: strings.Repeat("<", protocol.MaxNoteBytes)}, numbered("w", 300)...)
 	for _, l := range []*locker{a, b} {
@@ -183,4 +189,24 @@ func TestAQuestionIsAnsweredOnlyUnderTheHintPrefix(t *testing.T) {
 		equal(t, "the error", nc.PublishRequest(asked.Subject, replyTo, asked.Data), nil)
 	}
 	equal(t, "the first answer's subject", (<-answers).Subject, asked.Reply+"2")
+}
+
+// The cancels move tickets from their pages to the record, after the status has seen the record and before it reads the pages.
+func TestStatusWithALimitMissesNoTicketThatLeavesItsPage(t *testing.T) {
+	a, _, server := pair(t)
+	a.must(lock("k", "holder"))
+	line := a.enqueue(protocol.Request{Ticket: true}, numbered("t", 200)...)
+	bucket := must(store.New(server.Connect(), protocol.DefaultBucket, ""))
+	info := must(bucket.Refresh(t.Context()))
+	value, revision, err := bucket.Read(t.Context(), "k")
+	equal(t, "the error", err, nil)
+	now := clock.TimeOf(info.Now)
+	view := rules.NewDraft(must(record.Decode(value, revision)), clock.Interval{Early: now, Late: now})
+
+	for _, owner := range line[:20] {
+		a.must(unlock("k", owner))
+	}
+	a.enqueue(protocol.Request{Ticket: true}, "newer")
+	list := (&waitlist.Lister{Store: bucket}).List(t.Context(), "k", view, protocol.MaxStatusLimit)
+	wantListed(t, list.AddTo(protocol.Reply{Result: protocol.ResultSuccess}, protocol.MaxStatusLimit), false, line)
 }
