@@ -64,6 +64,11 @@ var keyRules = []struct {
 	{"cancelled ticket is gone", checkTicketsCancelled},
 	{"ticket order", checkTicketOrder},
 	{"ticket gets its turn", checkTicketsServed},
+	{"one holder a member", checkMembers},
+	{"weights fit", checkWeights},
+	{"priority holds", checkPriority},
+	{"superseded is not granted", checkSupersede},
+	{"grace keeps the room", checkGrace},
 }
 
 // Run applies every rule to h.

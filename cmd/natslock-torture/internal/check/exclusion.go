@@ -1,7 +1,6 @@
 package check
 
 import (
-	"cmp"
 	"slices"
 
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
@@ -39,15 +38,13 @@ func rivalOf(g *grant, holders []*grant) *grant {
 
 func checkSlots(k *key, _ *conditions, f *Finding) {
 	k.sweep((*grant).until, func(g *grant, holders []*grant) {
-		slots, involved := protocol.MaxHolders, []*lease{}
-		for _, holder := range append(slices.Clip(holders), g) {
-			slots, involved = min(slots, cmp.Or(holder.terms().Slots, slots)), append(involved, holder.lease)
-		}
+		all := append(slices.Clip(holders), g)
+		_, slots := weigh(all)
 		if slots < protocol.MaxHolders {
 			f.Cases++
 		}
-		if len(involved) > slots {
-			f.addViolation(g.first, involved, "token %d made %d holders of %d slots", g.token, len(involved), slots)
+		if len(all) > slots {
+			f.addViolation(g.first, leasesOf(all), "token %d made %d holders of %d slots", g.token, len(all), slots)
 		}
 	})
 }

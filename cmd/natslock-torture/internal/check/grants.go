@@ -24,7 +24,8 @@ type lease struct {
 	ops    []*history.Op // ops[0] is a lock request, whose terms every later one repeats
 	grants []*grant      // in the order of their tokens; several if it was asked for again after a grant had ended
 
-	ownerReused bool // an earlier pass had the same owner
+	ownerReused     bool         // an earlier pass had the same owner
+	supersededAfter history.Time // no other request can have superseded it before this
 }
 
 // grant is what clients learnt of one token.
@@ -50,6 +51,7 @@ func keysOf(h *history.History, c *conditions) []*key {
 		k.findLeases()
 		k.findGrants(c)
 		k.findForces()
+		k.findSuperseders()
 		k.findTickets()
 		keys = append(keys, k)
 	}

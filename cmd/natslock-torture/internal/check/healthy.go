@@ -40,7 +40,7 @@ func checkOrder(k *key, c *conditions, f *Finding) {
 func checkNotOvertaken(waiter *lease, rival *grant, c *conditions, f *Finding) {
 	asked := waiter.terms()
 	roundTrip, healthy := c.healthy(asked.Call, rival.seen())
-	if !healthy || !conflict(asked, rival.terms()) || rival.asked() < asked.Queued+orderWindow+roundTrips*roundTrip {
+	if !healthy || !staysAhead(asked, rival.terms()) || rival.asked() < asked.Queued+orderWindow+roundTrips*roundTrip {
 		return
 	}
 	f.Cases++
@@ -50,9 +50,14 @@ func checkNotOvertaken(waiter *lease, rival *grant, c *conditions, f *Finding) {
 	}
 }
 
-// leftQueueAfter returns the time before which a waiter neither gave up nor was cancelled.
+// staysAhead reports whether a queued request must be granted before one that came later.
+func staysAhead(queued, later *history.Op) bool {
+	return conflict(queued, later) && queued.Priority >= later.Priority
+}
+
+// leftQueueAfter returns the time before which a waiter neither gave up nor was cancelled or superseded.
 func (l *lease) leftQueueAfter() history.Time {
-	end := l.terms().Call + l.terms().Patience
+	end := min(l.terms().Call+l.terms().Patience, l.supersededAfter)
 	if len(l.ops) > 1 {
 		return min(end, l.ops[1].Call)
 	}
@@ -86,7 +91,7 @@ func (g *grant) queuedBehind(before *grant) bool {
 		!before.terms().Shared && previous != nil && previous.Owner == before.terms().Owner
 }
 
-// freeBy returns when the grant and its minimum hold must have been over, if all was well.
+// freeBy returns when the grant and its minimum hold or grace must have been over, if all was well.
 func (g *grant) freeBy() history.Time {
 	end := g.expiredBy()
 	for _, op := range g.releases {
@@ -97,7 +102,7 @@ func (g *grant) freeBy() history.Time {
 			end = min(end, op.Return+handOffTime)
 		}
 	}
-	return max(end, g.seen()+g.terms().MinHold)
+	return max(end+g.terms().Grace, g.seen()+g.terms().MinHold)
 }
 
 func (g *grant) expiredBy() history.Time {
@@ -158,7 +163,7 @@ func checkFreeKeys(k *key, c *conditions, f *Finding) {
 // goneBy returns when the lease surely neither held the key nor waited for it.
 func (l *lease) goneBy() history.Time {
 	switch last := l.ops[len(l.ops)-1]; {
-	case slices.ContainsFunc(l.ops, (*history.Op).Unknown) || l.terms().MinHold > 0 || l.terms().Ticket:
+	case slices.ContainsFunc(l.ops, (*history.Op).Unknown) || l.terms().MinHold > 0 || l.terms().Grace > 0 || l.terms().Ticket:
 		return history.Never
 	case len(l.grants) == 0:
 		answeredLast := slices.MaxFunc(l.ops, func(a, b *history.Op) int { return cmp.Compare(a.Return, b.Return) })

@@ -11,7 +11,7 @@ func checkTicketOrder(k *key, c *conditions, f *Finding) {
 	for i, t := range k.tickets {
 		turnFrom := t.terms().Call
 		for j, ahead := range k.tickets[:i] {
-			if ahead.acknowledged < t.terms().Call && conflict(ahead.terms(), t.terms()) {
+			if ahead.acknowledged < t.terms().Call && staysAhead(ahead.terms(), t.terms()) {
 				turnFrom = max(turnFrom, inLineUntil[j])
 			}
 		}
@@ -21,7 +21,7 @@ func checkTicketOrder(k *key, c *conditions, f *Finding) {
 
 // checkNotPassed returns the earliest time at which the ticket can have missed its turn, or ended along with its grant.
 func (t *ticket) checkNotPassed(grants []*grant, turnFrom history.Time, c *conditions, f *Finding) history.Time {
-	end, claim := t.lastsUntil(nil), t.terms().Claim
+	end, claim := min(t.lastsUntil(nil), t.supersededAfter), t.terms().Claim
 	for _, g := range grants {
 		switch {
 		case !conflict(t.terms(), g.terms()):
@@ -33,7 +33,7 @@ func (t *ticket) checkNotPassed(grants []*grant, turnFrom history.Time, c *condi
 				f.Cases++
 			}
 			return end
-		case t.isAheadOf(g, c):
+		case staysAhead(t.terms(), g.terms()) && t.isAheadOf(g, c):
 			f.Cases++
 			f.addViolation(g.first, []*lease{t.lease, g.lease}, "token %d passed a ticket that was taken %v before it, and had missed no turn",
 				g.token, g.asked()-t.acknowledged)

@@ -109,6 +109,8 @@ func (t *ticket) lossShownBy(op *history.Op) string {
 	removedBefore := func(removal *history.Op) bool { return removal.Call < op.Return }
 	asks := op.Op == protocol.OpLock || op.Op == protocol.OpAwait
 	switch state := op.Answer.State; {
+	case isSuperseded(op): // checkSupersede judges it
+	case !asks && op.Return > t.supersededAfter: // a superseded ticket is not there to remove
 	case asks && state == protocol.StateTimeout:
 		if op.Return < t.runsOutAfter() {
 			return "it ran out before its wait_ms"

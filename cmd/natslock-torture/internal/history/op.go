@@ -52,6 +52,12 @@ type Request struct {
 	Shared      bool          `json:",omitempty"`
 	Bind        bool          `json:",omitempty"`
 	All         bool          `json:",omitempty"`
+
+	Priority  int           `json:",omitempty"`
+	Supersede bool          `json:",omitempty"`
+	Pool      []string      `json:",omitempty"`
+	Weight    int           `json:",omitempty"`
+	Grace     time.Duration `json:",omitempty"`
 }
 
 // RequestOf returns what the history keeps of r.
@@ -60,6 +66,7 @@ func RequestOf(r protocol.Request) Request {
 		Op: r.Op, Key: r.Key, Lease: r.Lease, Owner: r.Owner, Token: r.Token,
 		TTL: r.TTL.Duration(), MaxDuration: r.MaxDuration.Duration(), MinHold: r.MinHold.Duration(),
 		Patience: r.Patience(), Slots: r.Slots, Shared: r.Shared(), Bind: r.Bind, All: r.All,
+		Priority: r.Priority, Supersede: r.Supersede, Pool: r.Pool, Weight: r.Weight, Grace: r.Grace.Duration(),
 	}
 	if r.Op == protocol.OpLock {
 		kept.TTL, kept.Queues = r.LeaseLength(), r.Wait > 0 && !r.Ticket
@@ -76,6 +83,7 @@ type Answer struct {
 	Reason    protocol.Reason    `json:",omitempty"`
 	Error     *protocol.Error    `json:",omitempty"`
 	Token     uint64             `json:",omitempty"`
+	Member    string             `json:",omitempty"`
 	Waited    time.Duration      `json:",omitempty"`
 	Remaining time.Duration      `json:",omitempty"`
 	Previous  *protocol.Previous `json:",omitempty"`
@@ -90,7 +98,7 @@ type Answer struct {
 // AnswerOf returns what the history keeps of the reply to op.
 func AnswerOf(op protocol.Op, r protocol.Reply) Answer {
 	kept := Answer{
-		Result: r.Result, Reason: r.Reason, Error: r.Error, Token: r.Token,
+		Result: r.Result, Reason: r.Reason, Error: r.Error, Token: r.Token, Member: r.Member,
 		Waited: r.Waited.Duration(), Remaining: r.Remaining.Duration(), Previous: r.Previous,
 		Cancelled: r.Cancelled, TicketAge: r.Queued.Duration(), Tickets: r.TicketCount,
 	}

@@ -76,16 +76,16 @@ func Run(config Config, log io.Writer) error {
 	for i, job := range jobs {
 		go c.newWorker(i).work(job)
 	}
-	forTickets := c.withoutOtherBuild()
-	forTickets.newWorker(len(jobs) + len(ticketJobs)).resume()
-	for i, job := range ticketJobs {
-		go forTickets.newWorker(len(jobs) + i).work(job)
+	thisBuild, newerJobs := c.withoutOtherBuild(), slices.Concat(ticketJobs, schedulingJobs)
+	thisBuild.newWorker(len(jobs) + len(newerJobs)).resume()
+	for i, job := range newerJobs {
+		go thisBuild.newWorker(len(jobs) + i).work(job)
 	}
 	select {}
 }
 
-// withoutOtherBuild returns a client that reaches only this build's sidecars, as a release may refuse a key with tickets.
-// A request over NATS may go to any sidecar.
+// withoutOtherBuild returns a client that reaches only this build's sidecars, as a release may refuse a key with tickets
+// or scheduling. A request over NATS may go to any sidecar.
 func (c *client) withoutOtherBuild() *client {
 	config := c.Config
 	config.Sockets = slices.DeleteFunc(slices.Clone(c.Sockets), func(s Socket) bool { return s.OtherBuild })
@@ -98,7 +98,7 @@ func (c *client) withoutOtherBuild() *client {
 // newWorker gives each job a different home endpoint on each client, so that every key is requested through all endpoints.
 func (c *client) newWorker(i int) *worker {
 	return &worker{
-		client: c, home: (c.Index + i) % c.endpointCount(),
+		client: c, home: (c.Index + i) % c.endpointCount(), longestHold: briefHold,
 		name: fmt.Sprintf("c%d.%d.w%d", c.Index+1, os.Getpid(), i),
 		rand: rand.New(rand.NewPCG(c.Seed, uint64(c.Index<<16+i))),
 	}

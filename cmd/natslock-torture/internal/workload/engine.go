@@ -53,6 +53,14 @@ func (e *Engine) Unfinished(client string, passes *[]Pass) error {
 	return nil
 }
 
+// Draining reports whether Drain has been called.
+func (e *Engine) Draining(_ struct{}, draining *bool) error {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	*draining = e.draining
+	return nil
+}
+
 // Drain lets no more passes begin, and returns how many are still open.
 func (e *Engine) Drain() int {
 	e.mu.Lock()

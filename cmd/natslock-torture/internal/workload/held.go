@@ -16,7 +16,7 @@ type held struct {
 
 func (h *held) use() {
 	switch n := h.rand.IntN(1000); {
-	case n < 10:
+	case n < 10 || h.startsGrace():
 		h.underLock(func() {}) // and never unlocks
 	case n < 15:
 		h.underLock(h.overstay)
@@ -27,7 +27,7 @@ func (h *held) use() {
 	case n < 80:
 		h.underLock(func() { h.renew(h.anyTransport()) })
 		h.unlock(h.homeTransport())
-	case n < 120:
+	case n < 120 && !h.req.Supersede:
 		h.underLock(h.repeat)
 		h.unlock(h.homeTransport())
 	case n < 200:
@@ -56,7 +56,7 @@ func (h *held) underLock(work func()) {
 	callService(h.client, "Counters.Write", access, &struct{}{})
 }
 
-func (h *held) briefly() { h.sleep(0, 8*ms) }
+func (h *held) briefly() { h.sleep(0, h.longestHold) }
 
 func (h *held) overstay() { time.Sleep(h.req.TTL.Duration() + 300*ms) }
 
@@ -69,7 +69,7 @@ func (h *held) outlastByRenewing() {
 
 func (h *held) repeat() {
 	again := h.req
-	again.Wait, again.MaxAttempts, again.AttemptDelay = 0, 0, nil
+	again.Wait, again.MaxAttempts, again.AttemptDelay, again.Priority = 0, 0, nil, 0
 	h.send(h.anyTransport(), again)
 }
 

@@ -20,7 +20,7 @@ const (
 // jobs are the workers of each client process.
 var jobs = []func(*worker){
 	mutex("mutex-a"), mutex("mutex-b"), readersAndWriters, semaphore, runOnce, contested,
-	mutex("mutex-a"), mutex("mutex-c"), readersAndWriters, semaphore, longHold, operator, idle, probe, probe,
+	mutex("mutex-a"), mutex("mutex-c"), readersAndWriters, semaphore, longHold, operator, idle, probe, probe, drill,
 }
 
 func (w *worker) key(family string) string {

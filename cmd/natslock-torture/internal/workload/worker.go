@@ -11,7 +11,8 @@ import (
 
 const (
 	maxThinkTime = 120 * ms // between two locks, so that the workers do not saturate the processors
-	resends      = 2        // of a request whose outcome is unknown
+	briefHold    = 8 * ms
+	resends      = 2 // of a request whose outcome is unknown
 )
 
 // worker makes one request at a time, mostly through its home endpoint.
@@ -20,6 +21,7 @@ type worker struct {
 	name          string
 	home          int
 	rand          *rand.Rand
+	longestHold   time.Duration // of the usual work under a lock
 	leases        int
 	probeFailures int // a probe moves to a new key after each failure, as the old one may still be held
 }
@@ -53,7 +55,9 @@ func (w *worker) request(key string) protocol.Request {
 // contend asks for a lock with random options, and uses the lock if it is granted.
 func (w *worker) contend(req protocol.Request) {
 	defer w.sleep(0, maxThinkTime)
-	w.choosePatience(&req)
+	if w.choosePatience(&req); req.Wait == 0 {
+		req.Priority, req.Supersede = 0, false
+	}
 	if w.chance(10) {
 		req.MaxDuration = req.TTL + protocol.MillisOf(w.between(0, 300*ms))
 	}
@@ -62,7 +66,7 @@ func (w *worker) contend(req protocol.Request) {
 		w.contendBound(req)
 	case req.Wait > 0 && w.chance(3):
 		w.unlockWhileWaiting(req)
-	case req.Wait > 0 && w.chance(8):
+	case req.Wait > 0 && !req.Supersede && w.chance(8):
 		w.contendAsRetriedCaller(req)
 	default:
 		if h := w.acquire(req); h != nil {
@@ -83,9 +87,10 @@ func (w *worker) choosePatience(req *protocol.Request) {
 }
 
 // acquire does as the protocol asks when the outcome is unknown: it sends the same lease again, or unlocks it.
+// A request with supersede is never sent again, as it would come back as the newest.
 func (w *worker) acquire(req protocol.Request) *held {
 	reply := w.send(w.homeTransport(), req)
-	for i := 0; i < resends && !definite(reply) && w.chance(60); i++ {
+	for i := 0; i < resends && !definite(reply) && !req.Supersede && w.chance(60); i++ {
 		reply = w.send(w.anyTransport(), req)
 	}
 	h := &held{worker: w, req: req, token: reply.Token}

@@ -39,7 +39,7 @@ type workflow struct {
 
 // newWorkflow returns one that may run in a goroutine of its own.
 func (w *worker) newWorkflow(p Pass, f fate) *workflow {
-	own := &worker{client: w.client, name: w.name, rand: rand.New(rand.NewPCG(w.rand.Uint64(), 0))}
+	own := &worker{client: w.client, name: w.name, longestHold: w.longestHold, rand: rand.New(rand.NewPCG(w.rand.Uint64(), 0))}
 	return &workflow{worker: own, pass: p.Name, lock: p.Lock, fate: f, woken: w.notices.listen(p.Lock.Owner)}
 }
 
@@ -144,6 +144,9 @@ func (f *workflow) use(grant protocol.Reply) protocol.Reply {
 			f.ask(f.anyTransport(), protocol.Request{Op: protocol.OpRenew, Key: f.lock.Key, Lease: grant.Lease}, false)
 		}
 	})
+	if h.startsGrace() {
+		return protocol.Reply{}
+	}
 	unlock := protocol.Request{Op: protocol.OpUnlock, Key: f.lock.Key, Owner: f.lock.Owner}
 	if f.token = grant.Token; f.chance(60) {
 		unlock.Token = grant.Token
