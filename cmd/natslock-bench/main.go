@@ -113,6 +113,8 @@ var scaleParts = []struct {
 	{"ticket-burst", scale.Plan.MeasureBurst},
 	{"ticket-sleep", scale.Plan.MeasureSleepers},
 	{"ticket-leftovers", scale.Plan.MeasureLeftovers},
+	{"scheduling", scale.Plan.MeasureScheduling},
+	{"observers", scale.Plan.MeasureObservers},
 }
 
 func (o *options) runScale(ctx context.Context, out, progress io.Writer) (err error) {

@@ -83,6 +83,15 @@ func TestTicketsOnRealSidecars(t *testing.T) {
 	}
 }
 
+func TestSchedulingOnRealSidecars(t *testing.T) {
+	code, stdout, stderr := run(t, "--parts", "scheduling,observers", "--waiters", "200", "--rounds", "1", "--turn", "100ms")
+	for _, want := range []string{"200 waiters of mixed priorities, against 100", "20 waiters on a pool of 256, against 100", "20 observers, against one"} {
+		if code != 0 || !strings.Contains(stdout, want) {
+			t.Fatalf("exit %d, want 0 and %q in\n%s%s", code, want, stdout, stderr)
+		}
+	}
+}
+
 func TestARaceOfRealSidecars(t *testing.T) {
 	code, stdout, stderr := run(t, "--parts", "race", "--systems", "natslock,natslock-nats", "--nodes", "1", "--rounds", "1", "--turn", "500ms")
 	if code != 0 || strings.Count(stdout, "natslock, socket") != 3 || strings.Count(stdout, "natslock, NATS") != 3 {

@@ -98,7 +98,7 @@ func expandTickets(parts pflag.SliceValue) {
 func (o *options) define(flags *pflag.FlagSet) {
 	flags.IntVar(&o.race.Rounds, "rounds", 5, "how many turns each system has at each load")
 	flags.DurationVar(&o.race.Turn, "turn", 1500*time.Millisecond, "the measured time of a turn, after a fifth as long to warm up")
-	flags.IntVar(&o.waiters, "waiters", 10_000, "the longest queue, which is compared with a tenth of it")
+	flags.IntVar(&o.waiters, "waiters", 10_000, "the longest queue, which is compared with a tenth of it; a tenth as many wait on a pool, or observe")
 	flags.IntVar(&o.locks, "locks", 200_000, "the most locks held, which are compared with a tenth of them")
 	flags.IntVar(&o.tickets, "tickets", protocol.MaxTickets, "the longest queue of tickets; the other loads of tickets are a tenth or a hundredth of it")
 	flags.StringVar(&o.chart, "chart", "", "draw the race into this SVG `file`")

@@ -1,4 +1,4 @@
-// Package scale measures one embedded sidecar with very many waiters, locks or tickets.
+// Package scale measures one embedded sidecar with very many waiters, locks, tickets or observers.
 package scale
 
 import (
@@ -6,7 +6,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"net"
 	"slices"
 	"time"
 
@@ -21,7 +20,7 @@ const (
 	// sameCost is the largest ratio between the costs at two sizes that still counts as equal on a noisy machine.
 	sameCost = 1.25
 
-	stepLimit = 2 * time.Minute // for a queue to fill, or the bucket to empty
+	stepLimit = 2 * time.Minute // for an answer, for a queue to fill, or for the bucket to empty
 )
 
 // longLease outlasts a run.
@@ -60,14 +59,14 @@ func (p Plan) start(ctx context.Context) (*bench, error) {
 	if err != nil {
 		return nil, err
 	}
-	conn, err := net.Dial("unix", sidecar.Socket(0))
+	wire, err := dialWire(sidecar.Socket(0))
 	if err != nil {
 		sidecar.Close()
 		return nil, err
 	}
-	b := &bench{Plan: p, sidecar: sidecar, wire: newWire(conn)}
+	b := &bench{Plan: p, sidecar: sidecar, wire: wire}
 	if b.client, err = sidecar.Dial(ctx, 0); err != nil {
-		conn.Close()
+		wire.conn.Close()
 		sidecar.Close()
 		return nil, err
 	}

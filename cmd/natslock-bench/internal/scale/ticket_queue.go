@@ -8,23 +8,13 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-const (
-	shortQueue = 100
-
-	// handOffsInRound spans several pages of tickets, so that each round pays its share for reading and emptying them.
-	handOffsInRound = 200
-
-	longQueueCost = 1.5 // the target, in hand-offs of the short queue
-)
-
 // ticketQueue is a key whose tickets belong to workflows with consecutive numbers.
 type ticketQueue struct {
 	*bench
+	timings
 	key          string
 	live, dead   int // tickets, beside the holder
 	holder, next int // the workflow that holds the key, and the one that takes the next ticket
-
-	handOffs, cycles series // the mean milliseconds in each round; a cycle is a hand-off and a new ticket
 }
 
 // MeasureHandOffs compares hand-offs in long queues of tickets, and behind dead tickets, with those in a short queue.
@@ -100,19 +90,14 @@ func (q *ticketQueue) takeTicket(ctx context.Context) error {
 
 // timeRound keeps the queue at its length, by a new ticket after each hand-off.
 func (q *ticketQueue) timeRound(ctx context.Context) error {
-	var handingOff time.Duration
-	roundStart := time.Now()
-	for range handOffsInRound {
+	handOff := func(ctx context.Context) (time.Duration, error) {
 		start := time.Now()
-		if err := q.handOff(ctx); err != nil {
-			return err
-		}
-		handingOff += time.Since(start)
-		if err := q.takeTicket(ctx); err != nil {
-			return err
-		}
+		err := q.handOff(ctx)
+		return time.Since(start), err
 	}
-	q.handOffs, q.cycles = append(q.handOffs, millis(handingOff)/handOffsInRound), append(q.cycles, millis(time.Since(roundStart))/handOffsInRound)
+	if err := q.addRound(ctx, handOff, q.takeTicket); err != nil {
+		return err
+	}
 	return q.hasTickets(ctx, q.key, q.live+q.dead)
 }
 

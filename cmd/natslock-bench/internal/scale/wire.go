@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"net"
 	"strconv"
+	"time"
 
 	"github.com/natslock/natslock/protocol"
 )
@@ -18,31 +19,40 @@ type wire struct {
 	replies *json.Decoder
 }
 
-func newWire(conn net.Conn) *wire { return &wire{conn: conn, replies: json.NewDecoder(conn)} }
+func dialWire(socket string) (*wire, error) {
+	conn, err := net.Dial("unix", socket)
+	if err != nil {
+		return nil, err
+	}
+	return &wire{conn: conn, replies: json.NewDecoder(conn)}, nil
+}
 
 // expect sends the requests without waiting for answers, and returns once each has been answered with want.
 // After an error the wire is of no more use.
 func (w *wire) expect(ctx context.Context, want protocol.Result, requests ...protocol.Request) error {
+	_, err := w.answered(ctx, want, requests...)
+	return err
+}
+
+// answered is expect for a caller that needs the answers.
+func (w *wire) answered(ctx context.Context, want protocol.Result, requests ...protocol.Request) ([]protocol.Reply, error) {
 	replies, err := w.exchange(ctx, requests...)
 	for i, reply := range replies {
 		if reply.Result != want {
-			got, _ := json.Marshal(reply)
-			return fmt.Errorf("%s of %q by %q was answered %s, want %s", requests[i].Op, requests[i].Key, requests[i].Owner, got, want)
+			return nil, fmt.Errorf("%s of %q by %q was answered %s, want %s", requests[i].Op, requests[i].Key, requests[i].Owner, inJSON(reply), want)
 		}
 	}
-	return err
+	return replies, err
 }
 
 // exchange returns the answers in the order of the requests.
 func (w *wire) exchange(ctx context.Context, requests ...protocol.Request) ([]protocol.Reply, error) {
-	defer context.AfterFunc(ctx, func() { w.conn.Close() })()
-	go w.send(requests)
+	messages, err := w.collect(ctx, len(requests), requests...)
+	if err != nil {
+		return nil, err
+	}
 	replies := make([]protocol.Reply, len(requests))
-	for range requests {
-		var reply protocol.Reply
-		if err := w.replies.Decode(&reply); err != nil {
-			return nil, fmt.Errorf("read from the sidecar: %w", err)
-		}
+	for _, reply := range messages {
 		i, err := strconv.Atoi(string(reply.ID))
 		if err != nil || i < 0 || i >= len(replies) {
 			return nil, fmt.Errorf("the sidecar answered the unknown id %q", reply.ID)
@@ -50,6 +60,25 @@ func (w *wire) exchange(ctx context.Context, requests ...protocol.Request) ([]pr
 		replies[i] = reply
 	}
 	return replies, nil
+}
+
+// collect sends the requests, and returns the next count messages, which may be events or answers to earlier requests.
+func (w *wire) collect(ctx context.Context, count int, requests ...protocol.Request) ([]protocol.Reply, error) {
+	defer context.AfterFunc(ctx, func() { w.conn.Close() })()
+	go w.send(requests)
+	messages := make([]protocol.Reply, count)
+	for i := range messages {
+		_ = w.conn.SetReadDeadline(time.Now().Add(stepLimit)) // fails only if the read will
+		if err := w.replies.Decode(&messages[i]); err != nil {
+			return nil, fmt.Errorf("read from the sidecar: %w", err)
+		}
+	}
+	return messages, nil
+}
+
+func inJSON(reply protocol.Reply) []byte {
+	text, _ := json.Marshal(reply)
+	return text
 }
 
 // send ignores errors, because a broken connection also fails the reader.
