@@ -27,9 +27,9 @@ type guardedRun struct {
 	keys, argv []string // the keys are in Unicode NFC
 	opts       client.Options
 
-	around    nested.Runs
-	reentrant bool
-	noticed   bool // it has said that it waits for a run around it
+	around     nested.Runs
+	reentrant  bool
+	noticedKey string // of which it has said that it waits for a run around it
 
 	client   *client.Client
 	loans    []nested.Loan // the keys that runs around it hold for it

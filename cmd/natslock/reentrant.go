@@ -66,12 +66,12 @@ func (r *guardedRun) noticeOfRunAround() func(client.Message) {
 	}
 	lastKey := ""
 	return func(event client.Message) {
-		if r.noticed || event.Key == lastKey {
+		if r.noticedKey != "" || event.Key == lastKey {
 			return
 		}
 		lastKey = event.Key
 		if advice := r.heldAround(event.Key); advice != "" {
-			r.noticed = true
+			r.noticedKey = event.Key
 			if canRedraw(os.Stderr) {
 				fmt.Fprint(os.Stderr, "\r"+eraseRestOfLine) // an earlier key may have left its waiting line
 			}
@@ -84,10 +84,12 @@ func (r *guardedRun) noticeOfRunAround() func(client.Message) {
 func (r *guardedRun) blameRunAround(cause, explained error) error {
 	refused, _ := errors.AsType[*client.ReplyError](cause)
 	f, _ := errors.AsType[*failure](explained)
-	if f == nil || f.message == "" || refused == nil || refused.Message.Reason != protocol.ReasonHeld || r.noticed {
+	if f == nil || f.message == "" || refused == nil || refused.Message.Reason != protocol.ReasonHeld {
 		return explained
 	}
-	if advice := r.heldAround(refused.Message.Key); advice != "" {
+	if refused.Message.Key == r.noticedKey {
+		f.advice = "" // the notice has given it
+	} else if advice := r.heldAround(refused.Message.Key); advice != "" {
 		f.advice = "The run around this one holds it; " + advice + "."
 	}
 	return f

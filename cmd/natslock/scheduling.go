@@ -32,6 +32,8 @@ func checkScheduling(opts client.Options) error {
 		return usage(needsQueue, "--priority")
 	case opts.Supersede && !queues:
 		return usage(needsQueue, "--supersede")
+	case len(opts.Pool) > protocol.MaxHolders:
+		return usage("--pool takes at most %d names, and has %d", protocol.MaxHolders, len(opts.Pool))
 	case opts.Pool != nil && opts.Slots+opts.Weight > 0:
 		return usage("--pool has one holder for each of its names; leave out --slots and --weight")
 	case opts.Pool != nil && opts.Mode == protocol.ModeExclusive:
@@ -48,6 +50,9 @@ func checkScheduling(opts client.Options) error {
 type nameList struct{ names *[]string }
 
 func (f nameList) Set(text string) error {
+	if strings.HasPrefix(text, "-") {
+		return errors.New("it looks like a flag; is a shell variable not set?")
+	}
 	found := false
 	for name := range strings.FieldsFuncSeq(text, func(c rune) bool { return c == ',' || c == '\n' }) {
 		if name = norm.NFC.String(strings.TrimSpace(name)); name == "" {

@@ -124,6 +124,23 @@ func TestProbesLeaveScheduledWaitersAlone(t *testing.T) {
 	})
 }
 
+func TestStatusWithLimit(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		const waiters, limit = 60, 50
+		c := r.client()
+		r.occupy("k")
+		for range waiters {
+			lockLater(r.ctx, c, client.Options{}, "k")
+		}
+		r.await("k", 1, waiters)
+		reply, err := c.StatusWithLimit(r.ctx, "k", limit)
+		r.must(err)
+		if status := reply.Status(); len(status.Waiters) != limit || status.WaiterCount != waiters || status.Version == "" || reply.Incomplete {
+			r.Errorf("%d of %d waiters are listed: %.200s", len(status.Waiters), status.WaiterCount, reply.Raw)
+		}
+	})
+}
+
 func TestPoolAndWeight(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		c, pool := r.client(), []string{"x", "y"}
