@@ -13,8 +13,9 @@ import (
 func (p *plan) foldSupersede() {
 	waiting := slices.DeleteFunc(slices.Clone(p.contenders.superseding), func(c *contender) bool { return p.served[c] })
 	for _, c := range waiting {
-		if arrived := p.node.Clock.At(c.arrived); !c.named && !c.tooLateToSupersede(p.now) && !p.draft.Overtaken(arrived) {
-			p.draft.Supersede(c.requests[0].lease, 0, arrived)
+		lease, arrived := c.requests[0].lease, p.node.Clock.At(c.arrived)
+		if !c.named && !c.tooLateToSupersede(p.now) && !p.draft.Overtaken(lease, arrived) {
+			p.draft.Supersede(lease, 0, arrived)
 			p.named, p.write = c, true
 		}
 	}

@@ -125,7 +125,7 @@ func (p *plan) addTicket(r *Request) {
 	case p.mayHaveHadItsGrant(r):
 		p.reply(r, r.failure(protocol.CodeUnavailable, "",
 			"the store's answer was lost, so this request's ticket may have been made, granted and unlocked since; repeat it to take a new one"))
-	case r.Supersede && p.draft.Overtaken(arrived):
+	case r.Supersede && p.draft.Overtaken(record.LeasesOf(r.Owner), arrived):
 		p.draft.RefuseSuperseded(r.Owner, p.draft.Now.Late.Add(r.Wait.Duration()))
 		p.reply(r, ticketEnded(r, record.Superseded, p.now))
 	case p.node.BucketFull:

@@ -11,7 +11,10 @@ import (
 )
 
 // Overtaken reports whether a request with supersede that has yet to be written is surely older than the newest.
-func (d *Draft) Overtaken(arrived clock.Interval) bool { return d.Newest.Arrived > arrived.Late }
+// A copy of the newest itself is not.
+func (d *Draft) Overtaken(lease record.Lease, arrived clock.Interval) bool {
+	return d.Newest.Lease != lease && d.Newest.Arrived > arrived.Late
+}
 
 // Supersede makes a request the newest. An ordinary one gives its lease; one for a ticket gives all its owner's
 // leases, and the ticket's number.
@@ -32,10 +35,8 @@ func (d *Draft) Superseded(t *record.Ticket) bool { return t.Supersede && t.Numb
 // RefuseSuperseded stores the outcome of a request for a ticket that was overtaken, so that a repeat gets it too.
 // until is when the ticket would have run out.
 func (d *Draft) RefuseSuperseded(owner string, until clock.Time) {
-	if d.Newest.Lease != record.LeasesOf(owner) { // else it is a late copy of the newest, whose owner has moved on
-		d.setPart(record.EntryOf(owner), &record.Part{Entry: &record.TicketEntry{Until: until, Outcome: record.Superseded}})
-		d.KeepSuperseded(until)
-	}
+	d.setPart(record.EntryOf(owner), &record.Part{Entry: &record.TicketEntry{Until: until, Outcome: record.Superseded}})
+	d.KeepSuperseded(until)
 }
 
 // KeepSuperseded keeps the record for as long as the outcome of a ticket that would have lasted until a time.

@@ -1,6 +1,10 @@
 package sim
 
-import "slices"
+import (
+	"slices"
+
+	"github.com/natslock/natslock/protocol"
+)
 
 const orderWindow = 50 * ms
 
@@ -14,7 +18,7 @@ func (h *history) checkOrder() error {
 		together := append(h.beside(i, (*grant).takenUntil), &g.job.terms)
 		for _, waiter := range h.locks {
 			waits := waiter.queues() && waiter.alone() && waiter.ended > g.told && (!waiter.succeeded() || waiter.reply.Token > g.token)
-			if waits && h.ahead(waiter, c) {
+			if waits && waiter.reply.Reason != protocol.ReasonSuperseded && h.ahead(waiter, c) { // it may hear of that only after the grant
 				if together = append(together, &waiter.job.terms); !together.fits() {
 					return broken("order", "%v passed %v", c, waiter)
 				}

@@ -168,6 +168,9 @@ func (w *world) hammer(until moment) {
 // probe takes and releases a key once all has healed, and then looks at it.
 func (w *world) probe(key string) {
 	j, c := w.plainJob(key), w.anyConn(false)
+	if w.scheduled { // so that it comes after all that dead sidecars have left in the queue
+		j.terms.Priority = -protocol.MaxPriority
+	}
 	w.send(c, j, j.terms, func(*call) {
 		w.send(c, j, j.request(protocol.OpUnlock), func(*call) {
 			w.send(c, nil, protocol.Request{Op: protocol.OpStatus, Key: key}, func(*call) {})
