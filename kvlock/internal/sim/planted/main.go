@@ -13,7 +13,11 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"runtime"
+	"slices"
 	"strings"
+	"sync"
+	"sync/atomic"
 )
 
 const (
@@ -50,35 +54,54 @@ func run() error {
 	if err != nil {
 		return err
 	}
-	planted, missed := 0, 0
-	report := func(name string, try func() (string, error)) {
-		if !wanted.MatchString(name) {
-			return
-		}
-		planted++
-		verdict, err := try()
-		if err != nil {
-			missed, verdict = missed+1, "FAILED: "+err.Error()
-		}
-		fmt.Printf("%-62s %s\n", name, verdict)
+	trials := slices.DeleteFunc(b.trials(), func(t trial) bool { return !wanted.MatchString(t.name) })
+	if missed := runAll(trials); missed > 0 || len(trials) == 0 {
+		return fmt.Errorf("only %d of %d bugs were caught", len(trials)-missed, len(trials))
 	}
-	for _, planted := range coreBugs {
-		report(planted.name, func() (string, error) { return b.simulate(planted) })
-	}
-	for _, planted := range ticketBugs {
-		report(planted.name, func() (string, error) { return b.simulate(planted, "-step", "10") })
-	}
-	for _, planted := range schedulingBugs {
-		report(planted.name, func() (string, error) { return b.simulate(planted, "-from", "2", "-step", "10") })
-	}
-	for _, planted := range outerBugs {
-		report(planted.name, func() (string, error) { return b.test(planted) })
-	}
-	if missed > 0 || planted == 0 {
-		return fmt.Errorf("only %d of %d bugs were caught", planted-missed, planted)
-	}
-	fmt.Printf("All %d bugs were caught.\n", planted)
+	fmt.Printf("All %d bugs were caught.\n", len(trials))
 	return nil
+}
+
+// trial plants one bug, and returns what caught it.
+type trial struct {
+	name string
+	try  func() (string, error)
+}
+
+func (b *builder) trials() (all []trial) {
+	simulate := func(bugs []bug, flags ...string) {
+		for _, planted := range bugs {
+			all = append(all, trial{planted.name, func() (string, error) { return b.simulate(planted, flags...) }})
+		}
+	}
+	simulate(coreBugs)
+	simulate(ticketBugs, "-step", "10")
+	simulate(schedulingBugs, "-from", "2", "-step", "10")
+	for _, planted := range outerBugs {
+		all = append(all, trial{planted.name, func() (string, error) { return b.test(planted) }})
+	}
+	return all
+}
+
+// runAll runs one trial for each processor at a time, and returns how many bugs were missed.
+func runAll(trials []trial) int {
+	var missed atomic.Int32
+	var running sync.WaitGroup
+	processors := make(chan struct{}, runtime.GOMAXPROCS(0))
+	for _, t := range trials {
+		processors <- struct{}{}
+		running.Go(func() {
+			defer func() { <-processors }()
+			verdict, err := t.try()
+			if err != nil {
+				missed.Add(1)
+				verdict = "FAILED: " + err.Error()
+			}
+			fmt.Printf("%-62s %s\n", t.name, verdict)
+		})
+	}
+	running.Wait()
+	return int(missed.Load())
 }
 
 // builder makes test binaries, with or without a bug.
@@ -104,7 +127,7 @@ func (b *builder) simulate(planted bug, flags ...string) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	output, _ := b.run(buggy, simPackage, "TestSeeds", append(flags, "-seeds", *seeds)...)
+	output, _ := b.run(buggy, simPackage, "TestSeeds", slices.Concat(flags, []string{"-seeds", *seeds})...)
 	found := failure.FindStringSubmatch(string(output))
 	if found == nil || found[2] == "panic" {
 		return "", fmt.Errorf("no check caught it: %.300s", output)
@@ -138,9 +161,13 @@ func (b *builder) buildWith(planted bug, pkg string) (binary string, err error) 
 	if n := strings.Count(string(text), planted.right); n != 1 {
 		return "", fmt.Errorf("%s has %q %d times, not once: bring bugs.go up to date", planted.file, planted.right, n)
 	}
-	changed, overlay := filepath.Join(b.scratch, "changed.go"), filepath.Join(b.scratch, "overlay.json")
+	dir, err := os.MkdirTemp(b.scratch, "")
+	if err != nil {
+		return "", err
+	}
+	changed, overlay := filepath.Join(dir, "changed.go"), filepath.Join(dir, "overlay.json")
 	mapping, err := json.Marshal(map[string]map[string]string{"Replace": {original: changed}})
-	binary = filepath.Join(b.scratch, "buggy")
+	binary = filepath.Join(dir, "buggy")
 	return binary, errors.Join(err,
 		os.WriteFile(changed, []byte(strings.Replace(string(text), planted.right, planted.wrong, 1)), 0o600),
 		os.WriteFile(overlay, mapping, 0o600),
