@@ -70,6 +70,8 @@ func (t *ticket) lastsUntil(except *history.Op) history.Time {
 	end := t.runsOutAfter()
 	for _, op := range slices.Concat(t.ops, t.removals) {
 		switch {
+		case t.mayOutlastItsGrant(op):
+			end = min(end, op.Call+t.terms().TTL)
 		case op == except:
 		case op.Op == protocol.OpUnlock || op.Op == protocol.OpCancel:
 			end = min(end, op.Call)
@@ -80,6 +82,11 @@ func (t *ticket) lastsUntil(except *history.Op) history.Time {
 		}
 	}
 	return end
+}
+
+// mayOutlastItsGrant reports whether op took so long that it can have made a grant which expired before the answer.
+func (t *ticket) mayOutlastItsGrant(op *history.Op) bool {
+	return (op.Op == protocol.OpLock || op.Op == protocol.OpAwait) && !op.Granted() && op.Return-op.Call >= t.terms().TTL
 }
 
 // provesWaiting reports whether op shows that its owner had a ticket after op's call. During a fault, an await

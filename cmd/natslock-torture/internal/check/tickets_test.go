@@ -99,6 +99,8 @@ var ticketHistories = map[string]example{
 	"an unlock finds no ticket":            {waiting(cleanUpT(20, 30, notHeld)), []string{kept}},
 	"a grant that nobody heard of is lost": {waiting(await("t", 20, 30, unavailable), await("t", 1000, 1019, notHeld)), []string{kept}},
 	"a grant that nobody heard of expires": {waiting(await("t", 20, 30, unavailable), await("t", 1000, 1020, notHeld)), nil},
+	"a slow await finds no ticket":         {waiting(await("t", 20, 1019, notHeld)), []string{kept}},
+	"an await outlasts its own grant":      {waiting(await("t", 20, 1020, notHeld)), nil},
 	"a ticket runs out early":              {waiting(await("t", 49_990, 49_999, ended(protocol.StateTimeout))), []string{kept}},
 	"a ticket runs out":                    {waiting(await("t", 49_990, 50_000, ended(protocol.StateTimeout))), nil},
 	"a ticket is cancelled by nobody":      {waiting(await("t", 20, 30, ended(protocol.StateCancelled))), []string{kept}},

@@ -10,7 +10,7 @@ import (
 // drill stages what the checks of a healthy system need, and chance seldom brings about in the few seconds between
 // faults. A bound grant outlasts its first lease. Meanwhile three waiters queue well apart, and the last is cancelled.
 func drill(w *worker) {
-	defer w.sleep(0, maxThinkTime)
+	defer w.sleep(100*ms, 400*ms)
 	key, socket := w.key("drill/"+w.name), w.rand.IntN(len(w.Sockets))
 	bound := w.request(key)
 	bound.Bind, bound.TTL = true, protocol.MillisOf(protocol.MinBoundTTL)

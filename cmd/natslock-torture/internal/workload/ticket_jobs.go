@@ -14,7 +14,7 @@ const (
 
 	// Every importEvery, each client whose last import is done queues importSize workflows on one new key, which is
 	// held for importGate meanwhile. Together they are more than a record lists, so the rest go into pages.
-	importEvery = 30 * time.Second
+	importEvery = time.Minute
 	importSize  = 45
 	importBatch = 5
 	importGate  = 6 * time.Second
@@ -22,7 +22,7 @@ const (
 
 // ticketJobs are the workers of each client process on the keys that have tickets.
 var ticketJobs = []func(*worker){
-	exclusiveWorkflow, exclusiveWorkflow, slotWorkflow, slotWorkflow, waiterAmongTickets, bulkImport,
+	exclusiveWorkflow, slotWorkflow, waiterAmongTickets, bulkImport,
 }
 
 func exclusiveWorkflow(w *worker) { w.loop(w.ticket(w.key("tickets"))) }
@@ -30,7 +30,7 @@ func exclusiveWorkflow(w *worker) { w.loop(w.ticket(w.key("tickets"))) }
 func slotWorkflow(w *worker) {
 	lock := w.ticket(w.key("ticket-slots"))
 	if w.chance(85) {
-		lock.Slots = 3
+		lock.Slots = 2
 	}
 	w.loop(lock)
 }
@@ -38,7 +38,7 @@ func slotWorkflow(w *worker) {
 func waiterAmongTickets(w *worker) {
 	req := w.request(w.key("tickets"))
 	if w.chance(40) {
-		req.Key, req.Slots = w.key("ticket-slots"), 3
+		req.Key, req.Slots = w.key("ticket-slots"), 2
 	}
 	w.contend(req)
 	w.sleep(200*ms, time.Second)
@@ -100,7 +100,7 @@ func (w *worker) begin(lock protocol.Request, n, mishaps int) *workflow {
 
 // bulkImport takes its tickets in batches. Those of a batch may share a write, and the history shows the order of the batches.
 func bulkImport(w *worker) {
-	if late := w.Clock.Now() % importEvery; late > importGate {
+	if late := w.Clock.Now() % importEvery; late > 2*importGate { // a slow start must not skip the first
 		time.Sleep(importEvery - late)
 	}
 	round := w.Clock.Now() / importEvery
