@@ -81,6 +81,8 @@ func (s *Schedule) round(ctx context.Context, chosen []Kind, announce func(strin
 	if err != nil || len(chosen) == 0 {
 		return err
 	}
+	s.rig.Pace.SetInRound(true)
+	defer s.rig.Pace.SetInRound(false)
 	faults, names := make([]history.Fault, len(chosen)), []string{}
 	var active sync.WaitGroup
 	for i, kind := range chosen {

@@ -49,6 +49,7 @@ type client struct {
 	nats     *natsTransport // nil if only the sockets may be used
 	services *rpc.Client
 	notices  *notices
+	latency  *latency
 
 	mu      sync.Mutex
 	sockets map[int]*socketTransport // shared by the workers
@@ -71,7 +72,7 @@ func Run(config Config, log io.Writer) error {
 	}
 	c := &client{
 		Config: config, log: history.NewLog(log, config.Clock),
-		nats: &natsTransport{nc}, services: services, notices: notices, sockets: map[int]*socketTransport{},
+		nats: &natsTransport{nc}, services: services, notices: notices, latency: &latency{}, sockets: map[int]*socketTransport{},
 	}
 	for i, job := range jobs {
 		go c.newWorker(i).work(job)
@@ -92,7 +93,7 @@ func (c *client) withoutOtherBuild() *client {
 	if len(config.Sockets) == len(c.Sockets) {
 		return c
 	}
-	return &client{Config: config, log: c.log, services: c.services, notices: c.notices, sockets: map[int]*socketTransport{}}
+	return &client{Config: config, log: c.log, services: c.services, notices: c.notices, latency: c.latency, sockets: map[int]*socketTransport{}}
 }
 
 // newWorker gives each job a different home endpoint on each client, so that every key is requested through all endpoints.
@@ -144,6 +145,9 @@ func (c *client) sendAs(label history.Label, w transport, req protocol.Request) 
 		})
 		op.Answer = history.AnswerOf(req.Op, reply)
 	})
+	if op.Patience == 0 && definite(reply) {
+		c.latency.add(op.Return - op.Call)
+	}
 	return reply
 }
 

@@ -19,8 +19,9 @@ const (
 
 // jobs are the workers of each client process.
 var jobs = []func(*worker){
-	mutex("mutex-a"), mutex("mutex-b"), readersAndWriters, semaphore, runOnce, contested,
-	mutex("mutex-a"), mutex("mutex-c"), readersAndWriters, semaphore, longHold, operator, idle, probe, probe, drill,
+	paced(mutex("mutex-a")), paced(mutex("mutex-b")), paced(readersAndWriters), paced(semaphore), paced(runOnce), paced(contested),
+	paced(mutex("mutex-a")), paced(mutex("mutex-c")), paced(readersAndWriters), paced(semaphore), paced(longHold), paced(operator),
+	idle, probe, probe, drill,
 }
 
 func (w *worker) key(family string) string {

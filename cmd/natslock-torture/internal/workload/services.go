@@ -10,12 +10,13 @@ import (
 type Services struct {
 	Counters Counters
 	Engine   Engine
+	Pace     Pace
 }
 
 // Serve answers the client processes until listener closes.
 func (s *Services) Serve(listener net.Listener) {
 	server := rpc.NewServer()
-	_, _ = server.Register(&s.Counters), server.Register(&s.Engine) // fails only for a type without methods
+	_, _, _ = server.Register(&s.Counters), server.Register(&s.Engine), server.Register(&s.Pace) // fails only for a type without methods
 	for {
 		conn, err := listener.Accept()
 		if err != nil {

@@ -22,7 +22,7 @@ const (
 
 // ticketJobs are the workers of each client process on the keys that have tickets.
 var ticketJobs = []func(*worker){
-	exclusiveWorkflow, slotWorkflow, waiterAmongTickets, bulkImport,
+	paced(exclusiveWorkflow), paced(slotWorkflow), paced(waiterAmongTickets), bulkImport,
 }
 
 func exclusiveWorkflow(w *worker) { w.loop(w.ticket(w.key("tickets"))) }
