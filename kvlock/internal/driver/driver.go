@@ -75,6 +75,8 @@ func (d *Driver) Submit(now clock.Instant, session *Session, request protocol.Re
 	d.snapshot.prepareFor(request.Op)
 	// The grant may be forced before its own write is acknowledged, and the client wants to hear of that.
 	d.store.contested = d.store.contested || request.Events && session.connected
+	// An await or a status starts to wait with no write, so a change just after its read would otherwise go unheard.
+	d.store.contested = d.store.contested || request.Wait > 0 && request.Op != protocol.OpLock
 	return r
 }
 

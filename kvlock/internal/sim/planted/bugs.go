@@ -102,8 +102,8 @@ var schedulingBugs = []bug{
 		"o.count + max(r.Weight, 1)", "o.count + 1"},
 	{"somebody comes in during the grace after an expiry", "rules/end.go",
 		"h.GraceUntil = h.EndsAt.Add(h.Grace.Duration())", ""},
-	{"an observer does not listen for changes", "driver/step.go",
-		"len(d.observers.open) > 0 ||", ""},
+	{"an observer is not told of a change", "driver/observers.go",
+		"if status().Version != obs.version {", "if false {"},
 }
 
 // outerBug is outside the code that the simulation runs, or too rare for its seeds. The named test must catch it.
