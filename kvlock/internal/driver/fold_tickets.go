@@ -87,11 +87,17 @@ func (p *plan) ask(r *Request, found rules.Found) {
 	case found.Outcome == record.Superseded: // an old request must not come back as the newest
 		p.draft.KeepSuperseded(0)
 		p.reply(r, ticketEnded(r, found.Outcome, p.now))
-	case r.Op == protocol.OpAwait, found.Outcome != "" && found.Number == r.ticket.number: // the lock's own earlier write made it
+	case r.Op == protocol.OpAwait, p.endedAfterOwnWrite(r, found):
 		p.reply(r, ticketEnded(r, found.Outcome, p.now))
 	default:
 		p.addTicket(r)
 	}
+}
+
+// endedAfterOwnWrite reports whether a ticket that has ended was made by an earlier write of this lock request.
+// The number alone does not show that, as a write that rests on a stale read uses an old number again.
+func (p *plan) endedAfterOwnWrite(r *Request, found rules.Found) bool {
+	return found.Outcome != "" && found.Number == r.ticket.number && found.EndedAt >= p.node.Clock.At(r.arrived).Early.Add(-clock.Margin)
 }
 
 func differsFrom(found rules.Found, r *Request) string {

@@ -3,6 +3,7 @@ package rules
 import (
 	"slices"
 
+	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
 )
 
@@ -14,6 +15,7 @@ type Found struct {
 
 	Number  uint64 // of the ticket, in each of these cases
 	EndedBy string
+	EndedAt clock.Time
 	Parts   []record.PartName // those that the finding rests on
 }
 
@@ -37,6 +39,7 @@ func (d *Draft) LookUp(owner string) (f Found, known bool) {
 		f.Ticket = &t
 		return f, true
 	}
+	f.EndedAt = min(t.Until, d.Now.Early)
 	return f, !d.PartsFull() && d.endTicket(&t, f.Outcome, "", d.Now.Early)
 }
 
@@ -48,7 +51,7 @@ func (d *Draft) findOffFront(owner string) (f Found, page []record.Ticket, known
 		return f, nil, part != nil
 	}
 	e := part.Entry
-	f.Number, f.Outcome, f.EndedBy = e.Number, e.Outcome, e.EndedBy
+	f.Number, f.Outcome, f.EndedBy, f.EndedAt = e.Number, e.Outcome, e.EndedBy, e.Until
 	if e.Outcome == "" && e.Until <= d.Now.Early { // if no sidecar ran, nobody has written that down
 		f.Outcome = record.TimedOut
 	}

@@ -75,7 +75,7 @@ var ticketBugs = []bug{
 	{"a cancel of all leaves the tickets", "rules/ticket.go",
 		"ts.CancelledUpTo, ts.CancelledAt = ts.Latest, d.Now.Early", "return true"},
 	{"a lock after a cancel is taken for the cancelled ticket", "driver/fold_tickets.go",
-		`found.Outcome != "" && found.Number == r.ticket.number`, `found.Outcome == record.Cancelled`},
+		"p.endedAfterOwnWrite(r, found):", "found.Outcome == record.Cancelled:"},
 	{"all grants of an owner's tickets have one lease", "driver/fold_turns.go",
 		"strconv.FormatInt(int64(grantedAt), 10)", `""`},
 	{"an ordinary request passes the tickets", "rules/queue.go",
