@@ -10,7 +10,9 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
-// waiterQueue is a key with ordinary waiters, whose number stays the same.
+const refillBatch = 10
+
+// waiterQueue is a key with ordinary waiters, whose number stays about the same.
 type waiterQueue struct {
 	*bench
 	timings
@@ -49,7 +51,7 @@ func (p Plan) MeasureScheduling(ctx context.Context) ([]Figure, error) {
 	for round := range p.Rounds {
 		fmt.Fprintf(p.Progress, "round %d of %d\n", round+1, p.Rounds)
 		for _, q := range queues {
-			if err := q.addRound(ctx, q.handOff, func(ctx context.Context) error { return q.enqueue(ctx, 1) }); err != nil {
+			if err := q.addRound(ctx, q.handOff, q.refill); err != nil {
 				return nil, fmt.Errorf("with %v: %w", q, err)
 			}
 		}
@@ -90,6 +92,14 @@ func (q *waiterQueue) fill(ctx context.Context) (err error) {
 		return err
 	}
 	return q.enqueue(ctx, q.length)
+}
+
+// refill adds waiters in batches. A waiting event can take far longer than a hand-off, so one for each would leave the sidecar mostly idle.
+func (q *waiterQueue) refill(ctx context.Context) error {
+	if missing := q.length - len(q.waiting); missing >= min(refillBatch, q.length) {
+		return q.enqueue(ctx, missing)
+	}
+	return nil
 }
 
 // enqueue returns once each new request has been told that it waits.
