@@ -9,6 +9,9 @@ import (
 // cancelEarlier ends this sidecar's waits of a lease, or of an owner, that arrived before the request by.
 func (d *Driver) cancelEarlier(lease record.Lease, by *Request) {
 	d.cancelAmong(d.mayBeWaiting(lease), lease, by)
+	if lease.NamesOwner() { // the order of a lease's requests keeps a cancel behind them, but not that of an owner's
+		d.cancelAmong(d.requests.inbox, lease, by)
+	}
 }
 
 func (d *Driver) cancelAmong(requests []*Request, lease record.Lease, by *Request) {

@@ -132,9 +132,9 @@ func (c *call) mayRemove(g *grant) bool {
 }
 
 // mayBind reports whether a call can have bound the grant to its connection.
-// After a lost answer from the store, it may have done so whatever it was told in the end.
+// After an answer from the store that was lost, or came when the lease was over, it may have done so whatever it was told in the end.
 func (c *call) mayBind(g *grant) bool {
-	return c.Bind && (c.unsure() || c.reply.Token == g.token || c.ended > g.asked && !g.job.healthy(c.open()))
+	return c.Bind && (c.unsure() || c.reply.Token == g.token || c.ended > g.asked && (!g.job.healthy(c.open()) || g.job.load == far))
 }
 
 // closedAt returns when a client first closed a connection to which the grant may still have been bound.
