@@ -4,12 +4,12 @@ import (
 	"encoding/json"
 	"fmt"
 	"math"
-	"regexp"
 	"slices"
 	"strconv"
-	"strings"
 	"time"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
 var fieldsOf = map[Op][]string{
@@ -81,8 +81,9 @@ var fields = []field{
 func text(name string, least, most int, of func(*Request) *string) field {
 	return field{
 		name: name, want: fmt.Sprintf("a string of %d to %d bytes of valid Unicode", least, most),
-		parse: func(r *Request, raw []byte) bool {
-			return json.Unmarshal(raw, of(r)) == nil && len(*of(r)) >= least && !hasLoneSurrogate(*of(r), raw)
+		parse: func(r *Request, raw []byte) (isString bool) {
+			*of(r), isString = unquote(raw)
+			return isString && len(*of(r)) >= least
 		},
 		check: func(r *Request) (bool, bool) {
 			s := *of(r)
@@ -91,12 +92,10 @@ func text(name string, least, most int, of func(*Request) *string) field {
 	}
 }
 
-var escapes = regexp.MustCompile(`(?i)\\ud[89ab]..\\ud[c-f]..|\\ud[89a-f]|\\.`)
-
-// hasLoneSurrogate finds half of a UTF-16 pair. encoding/json turns each into U+FFFD, so two keys would become one.
-func hasLoneSurrogate(decoded string, raw []byte) bool {
-	return strings.ContainsRune(decoded, utf8.RuneError) &&
-		slices.ContainsFunc(escapes.FindAll(raw, -1), func(escape []byte) bool { return len(escape) == len(`\ud8`) })
+// unquote refuses half of a UTF-16 pair. encoding/json would turn each into U+FFFD, so two keys would become one.
+func unquote(raw []byte) (string, bool) {
+	text, err := jsontext.AppendUnquote(nil, raw)
+	return string(text), err == nil
 }
 
 func count[T int | uint64](name string, most T, of func(*Request) *T) field {

@@ -5,10 +5,18 @@ import (
 	"encoding/json"
 	"fmt"
 	"slices"
+	"sync"
 	"unicode/utf8"
+
+	"github.com/go-json-experiment/json/jsontext"
 )
 
-const byteOrderMark = "\ufeff"
+const (
+	byteOrderMark = "\ufeff"
+	usualMembers  = 8
+)
+
+var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
 
 // ParseRequest reads and checks one request. Over NATS, subjectOp is the operation that the subject
 // names, and an empty body is an empty object; on the socket it is "". With an error, the request
@@ -44,19 +52,29 @@ func splitObject(data []byte) ([]member, *Error) {
 	if !utf8.Valid(data) {
 		return nil, invalid("", "the request is not valid UTF-8; send it in that encoding")
 	}
-	decoder := json.NewDecoder(bytes.NewReader(data))
-	if open, _ := decoder.Token(); open != json.Delim('{') || !json.Valid(data) {
+	// Half of a UTF-16 pair is let through here, so that the error can name its field.
+	decoder := decoders.Get().(*jsontext.Decoder)
+	defer decoders.Put(decoder)
+	decoder.Reset(bytes.NewBuffer(data), jsontext.AllowDuplicateNames(true), jsontext.AllowInvalidUTF8(true))
+	if open, _ := decoder.ReadToken(); open.Kind() != '{' {
 		return nil, notAnObject(data)
 	}
-	var members []member
-	for decoder.More() {
-		token, _ := decoder.Token() // the data is valid, so this is a name
-		m := member{}
-		m.name, _ = token.(string)
-		if decoder.Decode(&m.value) != nil {
+	members := make([]member, 0, usualMembers)
+	for decoder.PeekKind() != '}' {
+		token, err := decoder.ReadToken()
+		if err != nil {
 			return nil, notAnObject(data)
 		}
-		members = append(members, m)
+		name := token.String()
+		value, err := decoder.ReadValue()
+		if err != nil {
+			return nil, notAnObject(data)
+		}
+		end := decoder.InputOffset()
+		members = append(members, member{name, data[end-int64(len(value)) : end]})
+	}
+	if _, err := decoder.ReadToken(); err != nil || decoder.InputOffset() != int64(len(data)) {
+		return nil, notAnObject(data)
 	}
 	return members, nil
 }
@@ -90,13 +108,14 @@ func (r *Request) fillEnvelope(members []member) *Error {
 		if err := checkID(id); err != nil {
 			return err
 		}
-		r.ID = id
+		r.ID = bytes.Clone(id) // the caller may use its buffer again
 	}
 	if raw, ok := find(members, "op"); ok {
-		var op Op
-		if json.Unmarshal(raw, &op) != nil {
+		name, isString := unquote(raw)
+		if !isString {
 			return unknownOp()
 		}
+		op := Op(name)
 		if r.Op != "" && op != r.Op {
 			return invalid("op", fmt.Sprintf("op must be %q, as in the subject, or left out", r.Op))
 		}

@@ -1,7 +1,6 @@
 package protocol
 
 import (
-	"encoding/json"
 	"fmt"
 	"math"
 	"slices"
@@ -9,6 +8,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
+	"github.com/go-json-experiment/json"
 	"golang.org/x/text/unicode/norm"
 )
 
@@ -26,9 +26,7 @@ var priorityField = field{
 
 var poolField = field{
 	name: "pool", want: fmt.Sprintf(`a list of 1 to %d names, such as ["rig-1","rig-2"]`, MaxHolders),
-	parse: func(r *Request, raw []byte) bool {
-		return json.Unmarshal(raw, &r.Pool) == nil && !hasLoneSurrogate(strings.Join(r.Pool, ""), raw)
-	},
+	parse: func(r *Request, raw []byte) bool { return json.Unmarshal(raw, &r.Pool) == nil },
 	check: func(r *Request) (bool, bool) { return r.Pool != nil, len(r.Pool) > 0 && len(r.Pool) <= MaxHolders },
 }
 

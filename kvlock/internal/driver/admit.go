@@ -2,7 +2,6 @@ package driver
 
 import (
 	"slices"
-	"sync"
 
 	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
@@ -20,7 +19,7 @@ func (d *Driver) admit() input {
 			in.tickets.awaits = append(in.tickets.awaits, r)
 		}
 	}
-	status := sync.OnceValue(func() protocol.Status { return d.view().Status(d.Key) })
+	status := (&lazyView{driver: d}).status
 	in.needsRead = !d.serveObservers(status)
 	var earlier order
 	stored := d.snapshot.record
@@ -82,4 +81,25 @@ func (d *Driver) view() *rules.Draft {
 	view := d.node.draft(d.snapshot.record, d.timer.now)
 	view.SetQueue(d.contenders.stored(d.node, nil))
 	return view
+}
+
+// lazyView works out the view, and its status, at most once and only if some request needs them.
+type lazyView struct {
+	driver *Driver
+	draft  *rules.Draft
+	shown  *protocol.Status
+}
+
+func (v *lazyView) get() *rules.Draft {
+	if v.draft == nil {
+		v.draft = v.driver.view()
+	}
+	return v.draft
+}
+
+func (v *lazyView) status() protocol.Status {
+	if v.shown == nil {
+		v.shown = new(v.get().Status(v.driver.Key))
+	}
+	return *v.shown
 }

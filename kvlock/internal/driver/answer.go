@@ -3,7 +3,6 @@ package driver
 import (
 	"fmt"
 	"slices"
-	"sync"
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/record"
@@ -13,7 +12,7 @@ import (
 
 // answerFromWrite acts on the verdicts of a plan whose write the store has acknowledged.
 func (d *Driver) answerFromWrite(p *plan) {
-	view := sync.OnceValue(d.view)
+	view := (&lazyView{driver: d}).get
 	for i := range p.verdicts {
 		if v := &p.verdicts[i]; !v.request.answered {
 			d.act(v, p, view)
@@ -24,7 +23,7 @@ func (d *Driver) answerFromWrite(p *plan) {
 // answerFromRead acts on the verdicts of a plan that needs no write, which all say "not now". That needs
 // a snapshot that was read after the request was due, or a key that has just been freed could be called held.
 func (d *Driver) answerFromRead(p *plan) (acted, needRead bool) {
-	view := sync.OnceValue(d.view)
+	view := (&lazyView{driver: d}).get
 	for i := range p.verdicts {
 		r := p.verdicts[i].request
 		since := r.arrived

@@ -20,7 +20,7 @@ func (l *Loop) startIO(k *key, io *driver.IO) {
 		l.stats.Writes++
 	}
 	hints, contested := k.hints, k.contested
-	l.background.Go(func() {
+	l.workers.start(func() {
 		if hints != nil {
 			<-hints.made // or a change just after this I/O would go unheard
 		}

@@ -47,6 +47,7 @@ type Loop struct {
 	life       context.Context
 	end        context.CancelFunc
 	background sync.WaitGroup
+	workers    workers
 	coarse     chan struct{} // see WantsTime
 
 	mu        sync.Mutex // guards all below; whatever steps a driver takes it through update
@@ -69,6 +70,7 @@ func Start(config Config) *Loop {
 		keys: table{byName: map[string]*key{}}, timers: newTimers(), listener: newListener(config.Store), waits: map[*wait]struct{}{},
 	}
 	l.life, l.end = context.WithCancel(context.Background())
+	l.workers = workers{life: l.life, running: &l.background, jobs: make(chan func())}
 	l.background.Go(l.runTimers)
 	l.background.Go(l.runHints)
 	return l

@@ -61,13 +61,17 @@ func (list Endings) setRevision(revision uint64) {
 }
 
 // MarshalText returns the stored form.
-func (list Endings) MarshalText() (text []byte, _ error) {
+func (list Endings) MarshalText() ([]byte, error) { return list.AppendText(nil) }
+
+// AppendText lets the encoder write the stored form straight into its own buffer.
+func (list Endings) AppendText(text []byte) ([]byte, error) {
 	var before End
 	for i, e := range list {
 		if i > 0 {
 			text = append(text, ' ')
 		}
-		text = append(text, string(e.Lease)+","+string(e.How)+","+e.By...)
+		text = append(append(text, e.Lease...), ',')
+		text = append(append(append(text, e.How...), ','), e.By...)
 		for _, step := range []int64{int64(e.Token - before.Token), int64(e.At - before.At), int64(e.Revision - before.Revision)} {
 			text = strconv.AppendInt(append(text, ','), step, 10)
 		}
