@@ -77,7 +77,7 @@ var ticketBugs = []bug{
 	{"a lock after a cancel is taken for the cancelled ticket", "driver/fold_tickets.go",
 		"p.endedAfterOwnWrite(r, found):", "found.Outcome == record.Cancelled:"},
 	{"all grants of an owner's tickets have one lease", "driver/fold_turns.go",
-		"strconv.FormatInt(int64(grantedAt), 10)", `""`},
+		"strconv.FormatInt(int64(grantedAt), 10)", "strconv.Itoa(0)"},
 	{"an ordinary request passes the tickets", "rules/queue.go",
 		"return d.withTickets(o, place.Rank)", "return o"},
 	{"a ticket passes the ordinary waiters", "rules/ticket_turn.go",
