@@ -4,6 +4,7 @@ package deploytest
 
 import (
 	"errors"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
@@ -59,35 +60,39 @@ func TestWhatEachUserMayAndMayNotDo(t *testing.T) {
 	t.Parallel()
 	store := natstest.Start(t, withUsers(deployed("existing-cluster/users.conf")))
 	for action, allowed := range map[string]string{
-		"publish natslock.v1.locks.lock":             "app operator",
-		"publish natslock.v1.locks.renew":            "app operator",
-		"publish natslock.v1.locks.unlock":           "app operator",
-		"publish natslock.v1.locks.cancel":           "app operator",
-		"publish natslock.v1.locks.await":            "app operator",
-		"publish natslock.ready.a.b":                 "sidecar",
-		"subscribe natslock.ready.>":                 "app operator",
-		"publish _R_.reply":                          "sidecar",
-		"publish $SYS.REQ.ACCOUNT.PING.STATZ":        "sidecar operator",
-		"publish natslock.v1.locks.status":           "app viewer operator",
-		"publish natslock.v1.locks.list":             "viewer operator",
-		"publish natslock.v1.locks.force_unlock":     "operator",
-		"publish natslock.v1.other.lock":             "",
-		"publish $KV.locks.a":                        "sidecar",
-		"publish $KV.other.a":                        "",
-		"publish natslock.hint.locks.a":              "sidecar",
-		"publish _INBOX.app.reply":                   "sidecar",
-		"publish $JS.API.STREAM.MSG.GET.KV_locks":    "sidecar",
-		"publish $JS.API.STREAM.DELETE.KV_locks":     "",
-		"publish $JS.API.STREAM.PURGE.KV_locks":      "",
-		"publish $JS.API.STREAM.UPDATE.KV_locks":     "",
-		"publish $JS.API.CONSUMER.CREATE.KV_locks.c": "sidecar",
-		"publish $JS.API.CONSUMER.CREATE.KV_other.c": "",
-		"subscribe natslock.v1.locks.lock":           "sidecar",
-		"subscribe natslock.hint.locks.a":            "sidecar",
-		"subscribe $KV.locks.a":                      "",
-		"subscribe _INBOX.app.reply":                 "app",
-		"subscribe _INBOX.sidecar.reply":             "sidecar",
-		"subscribe _INBOX.>":                         "",
+		"publish natslock.v1.locks.lock":                      "app operator",
+		"publish natslock.v1.locks.renew":                     "app operator",
+		"publish natslock.v1.locks.unlock":                    "app operator",
+		"publish natslock.v1.locks.cancel":                    "app operator",
+		"publish natslock.v1.locks.await":                     "app operator",
+		"publish natslock.ready.a.b":                          "sidecar",
+		"subscribe natslock.ready.>":                          "app operator",
+		"publish _R_.reply":                                   "sidecar",
+		"publish $SYS.REQ.ACCOUNT.PING.STATZ":                 "sidecar operator",
+		"publish natslock.v1.locks.status":                    "app viewer operator",
+		"publish natslock.v1.locks.history":                   "app viewer operator",
+		"publish natslock.v1.locks.explain":                   "app viewer operator",
+		"publish natslock.history.locks.id.0":                 "sidecar",
+		"publish $JS.API.STREAM.PURGE.natslock_history_locks": "",
+		"publish natslock.v1.locks.list":                      "viewer operator",
+		"publish natslock.v1.locks.force_unlock":              "operator",
+		"publish natslock.v1.other.lock":                      "",
+		"publish $KV.locks.a":                                 "sidecar",
+		"publish $KV.other.a":                                 "",
+		"publish natslock.hint.locks.a":                       "sidecar",
+		"publish _INBOX.app.reply":                            "sidecar",
+		"publish $JS.API.STREAM.MSG.GET.KV_locks":             "sidecar",
+		"publish $JS.API.STREAM.DELETE.KV_locks":              "",
+		"publish $JS.API.STREAM.PURGE.KV_locks":               "",
+		"publish $JS.API.STREAM.UPDATE.KV_locks":              "",
+		"publish $JS.API.CONSUMER.CREATE.KV_locks.c":          "sidecar",
+		"publish $JS.API.CONSUMER.CREATE.KV_other.c":          "",
+		"subscribe natslock.v1.locks.lock":                    "sidecar",
+		"subscribe natslock.hint.locks.a":                     "sidecar",
+		"subscribe $KV.locks.a":                               "",
+		"subscribe _INBOX.app.reply":                          "app",
+		"subscribe _INBOX.sidecar.reply":                      "sidecar",
+		"subscribe _INBOX.>":                                  "",
 	} {
 		verb, subject, _ := strings.Cut(action, " ")
 		for _, user := range users {
@@ -110,12 +115,12 @@ func TestEachUserCanDoItsJobFromTheCommandLine(t *testing.T) {
 	for name, file := range map[string]string{"current": deployed("existing-cluster/users.conf"), "released": "testdata/released-users.conf"} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			testUsersJobs(t, file)
+			testUsersJobs(t, file, name == "current")
 		})
 	}
 }
 
-func testUsersJobs(t *testing.T, file string) {
+func testUsersJobs(t *testing.T, file string, hasHistory bool) {
 	store, b := sidecarOnServer(t, withUsers(file))
 	for _, c := range []struct {
 		user, words, want string
@@ -132,6 +137,9 @@ func testUsersJobs(t *testing.T, file string) {
 		{"operator", "doctor", "one bucket answers", false},
 		{"operator", "unlock a --force", "", false},
 		{"app", "lock a --ttl 1h --no-wait", "", false},
+		{"viewer", "why a", map[bool]string{true: "has held a", false: "older permission files"}[hasHistory], !hasHistory},
+		{"operator", "history a", map[bool]string{true: "forced", false: "natslock_history_locks"}[hasHistory], !hasHistory},
+		{"operator", "doctor", map[bool]string{true: "can write and read it", false: "permissions for the history"}[hasHistory], false},
 	} {
 		login := settings{
 			"NATS_USER": c.user, "NATS_PASSWORD": password(c.user), "NATS_INBOX_PREFIX": "_INBOX." + c.user, "NATSLOCK_SOCKET": b.socket,
@@ -147,7 +155,12 @@ func testUsersJobs(t *testing.T, file string) {
 	kit.Request(t, logIn(store, "app"), "natslock.v1.locks.unlock", `{"op":"force_unlock","key":"a","all":true}`).Is("invalid_request")
 	kit.Contains(t, output(t, command(settings{"NATSLOCK_EMBEDDED_LISTEN": "off"}.list(), binary, "doctor", "--socket", b.socket)), "the settings of locks are safe")
 	b.stop()
-	kit.Lacks(t, strings.Replace(b.log(), `level=WARN msg="forced unlock"`, "", 1), "permission", "level=WARN", "level=ERROR")
+	log := strings.Replace(b.log(), `level=WARN msg="forced unlock"`, "", 1)
+	if warning := regexp.MustCompile(`level=WARN msg="the history is not recorded.*`).FindString(log); !hasHistory {
+		kit.Contains(t, warning, "natslock_history_locks")
+		log = strings.Replace(log, warning, "", 1)
+	}
+	kit.Lacks(t, log, "permission", "level=WARN", "level=ERROR")
 }
 
 func TestLongWaitIsStillAnswered(t *testing.T) {
@@ -184,5 +197,6 @@ func TestPermissionsInADomainAsTheManualGivesThem(t *testing.T) {
 		b.start()
 		kit.WantHeld(t, b.socket, kit.Request(t, logIn(store, "app"), "natslock.v1.hub.locks.lock", kit.Lock("a", "l")).Is("success"))
 		useTickets(t, logIn(store, "app"), "natslock.v1.hub.locks.", b)
+		kit.Request(t, logIn(store, "app"), "natslock.v1.hub.locks.history", `{"key":"a"}`).Is("success", `"event":"granted"`)
 	}
 }

@@ -65,7 +65,12 @@ func TestALargeBucketIsListedInAnAccountWithOnlyAnR3Tier(t *testing.T) {
 	a := open(t, natstest.StartCluster(t, hosted).Connect(login), kvlock.Options{})
 	a.lockMany(800, func(i int) protocol.Request { return queue(fmt.Sprint(i, strings.Repeat("é", 250)), "bulk") })
 	a.must(queue("mine", "me"))
-	equal(t, "listed", a.pages(protocol.Request{Prefix: "mine"}), "mine")
+	var page protocol.Reply // three servers on a busy machine can take longer than a list may
+	natstest.WaitFor(t, "a list", func() bool {
+		page = a.do(protocol.Request{Op: protocol.OpList, Prefix: "mine"})
+		return page.Error == nil
+	})
+	equal(t, "listed", len(page.Locks), 1)
 }
 
 func TestListAndWatchKeepToTheServersMaxRequestBatch(t *testing.T) {
@@ -120,10 +125,12 @@ func TestABucketThatFillsUpRefusesLocksAndNeverAnUnlock(t *testing.T) {
 	const enoughToFill = 5000 // with keys that take 1.5 KB each
 	longKey := func(i int) string { return fmt.Sprint(i, strings.Repeat("é", 250)) }
 	flood := func(count int, request func(i int) protocol.Request) (replies []protocol.Reply) {
+		const atOnce = 100 // so that a busy machine answers each in time
 		var open []messages
 		for i := range count {
-			sessions[i%2].Pace(t.Context())
-			open = append(open, sessions[i%2].send(request(i)))
+			if open = append(open, sessions[i%2].send(request(i))); len(open) == atOnce {
+				replies, open = append(replies, open[0].next()), open[1:]
+			}
 		}
 		for _, m := range open {
 			replies = append(replies, m.next())

@@ -19,7 +19,9 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/natslock/natslock/kvlock/internal/explain"
 	"github.com/natslock/natslock/kvlock/internal/health"
+	"github.com/natslock/natslock/kvlock/internal/history"
 	"github.com/natslock/natslock/kvlock/internal/loop"
 	"github.com/natslock/natslock/kvlock/internal/notify"
 	"github.com/natslock/natslock/kvlock/internal/peers"
@@ -67,6 +69,12 @@ type Options struct {
 	// NotifyAuthorization is sent as the Authorization header of each such notice.
 	NotifyAuthorization string
 
+	// NoHistory keeps this Locker from recording what it does to the locks, and from answering history requests.
+	NoHistory bool
+	// HistoryMaxAge and HistoryMaxBytes bound the history. With zero, a new stream gets 7 days and 128 MiB, and an existing one stays as it is.
+	HistoryMaxAge   time.Duration
+	HistoryMaxBytes int64
+
 	// OnEnded is called for each ending of a grant that this Locker records. It must not block.
 	OnEnded func(how protocol.Ending, held time.Duration)
 }
@@ -94,18 +102,22 @@ func (o Options) shownName() string {
 // Locker serves lock requests from one bucket. It is safe for concurrent use.
 type Locker struct {
 	options Options
+	name    string // as others are shown it
 	log     *slog.Logger
 	direct  *Session // of Do
 
-	loop     *loop.Loop // serves the requests on one key
-	scanner  *scan.Scanner
-	waitlist *waitlist.Lister
-	watches  *watch.Hub
-	health   *health.Monitor
-	peers    *peers.Tracker
-	notices  *notify.Sender
-	replies  serial.Queue  // makes every call to the caller's code
-	scans    chan struct{} // has an element for each list, watch or search for waiters that is not answered yet
+	loop      *loop.Loop // serves the requests on one key
+	scanner   *scan.Scanner
+	waitlist  *waitlist.Lister
+	watches   *watch.Hub
+	explainer *explain.Explainer
+	history   *historyParts // nil with NoHistory
+	health    *health.Monitor
+	peers     *peers.Tracker
+	notices   *notify.Sender
+	replies   serial.Queue  // makes every call to the caller's code
+	scans     chan struct{} // has an element for each list, watch or search for waiters that is not answered yet
+	searches  chan struct{} // the same for history requests, some of which wait for long
 
 	life       context.Context
 	end        context.CancelCauseFunc
@@ -121,7 +133,10 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 		return nil, err
 	}
 	l := &Locker{options: options, log: cmp.Or(options.Logger, slog.Default()), scans: make(chan struct{}, maxOpenScans)}
-	bucket.Log = l.log
+	bucket.Log, l.name, l.searches = l.log, options.shownName(), make(chan struct{}, history.MaxRequests)
+	if l.history, err = l.newHistory(nc); err != nil {
+		return nil, err
+	}
 	l.notices, err = notify.New(notify.Config{Conn: nc, Log: l.log, Allow: options.NotifyAllow, Authorization: options.NotifyAuthorization})
 	if err != nil {
 		return nil, err
@@ -129,7 +144,7 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	id := rand.Text()[:nodeIDLength]
 	l.life, l.end = context.WithCancelCause(context.Background())
 	l.loop = loop.Start(loop.Config{
-		ID: id, Name: options.shownName(), Store: bucket, Log: l.log, Replies: &l.replies, OnTransition: l.report,
+		ID: id, Name: l.name, Store: bucket, Log: l.log, Replies: &l.replies, OnTransition: l.report,
 		Notify: l.notices.Send, BeforeTickets: func() { l.peers.Serve() }, OnLooks: l.finishLooks,
 	})
 	l.peers = peers.New(peers.Config{
@@ -137,6 +152,7 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	})
 	l.scanner = scan.New(bucket, l.loop.ServerClock)
 	l.waitlist = &waitlist.Lister{ID: id, Store: bucket, Queue: l.loop.Queue}
+	l.explainer = &explain.Explainer{ID: id, Store: bucket, Loop: l.loop}
 	l.watches = watch.New(watch.Config{Store: bucket, Scanner: l.scanner, Clock: l.loop.ServerClock, Replies: &l.replies})
 	l.health = health.New(l.life, health.Config{Conn: nc, Store: bucket, Replicas: options.Replicas, Loop: l.loop, Log: l.log, CatchUp: l.catchUp})
 	l.direct = l.NewSession(SessionOptions{PID: os.Getpid(), Connectionless: true})
@@ -145,6 +161,8 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	l.background.Go(func() { l.peers.Run(l.life) })
 	l.background.Go(func() { bucket.ServeCopies(l.life) })
 	l.background.Go(func() { l.waitlist.Serve(l.life) })
+	l.background.Go(func() { l.explainer.Serve(l.life) })
+	l.background.Go(l.recordHistory)
 	return l, nil
 }
 
@@ -154,10 +172,17 @@ func (l *Locker) catchUp(bucket store.Info) {
 	l.watches.CatchUp(bucket.ID)
 }
 
-// report passes on a transition that this Locker has written. A grant that no client knew of does not count.
-func (l *Locker) report(_ string, t rules.Transition) {
+// report passes on one of this Locker's transitions. A grant that no client knew of does not count for OnEnded.
+func (l *Locker) report(key string, t *rules.Transition) {
+	if l.history != nil {
+		l.history.recorder.Add(key, t)
+	}
 	if t.Event == record.Ended && !t.Revoked && l.options.OnEnded != nil {
-		l.options.OnEnded(protocol.Ending(t.How), t.Held)
+		l.options.OnEnded(protocol.Ending(t.How), t.Held())
+	}
+	if t.How == record.Released && t.Origin != "" {
+		l.log.Warn("forced unlock: an unlock by owner ended a grant that was bound to another connection",
+			"key", key, "owners", []string{t.Owner}, "tokens", []uint64{t.Token}, "by", t.Origin)
 	}
 }
 
@@ -188,6 +213,7 @@ func (l *Locker) Domain() string { return cmp.Or(l.health.Info().Domain, l.optio
 func (l *Locker) Close() {
 	l.closing.Do(func() {
 		l.loop.Close(stopping, closeWithin)
+		l.replies.Wait() // so that the history's last flush has every transition
 		l.end(errors.New(stopping))
 		l.background.Wait()
 		l.peers.Leave()
@@ -210,12 +236,19 @@ type Stats struct {
 	TicketsMade, TicketsGranted, TicketsTimedOut, TicketsCancelled, MissedTurns uint64
 
 	NoticesSent, NoticesFailed uint64 // each repeat counts
+
+	HistoryRecorded, HistoryDropped uint64 // entries that the stream has taken, and that the full buffer could not
 }
 
 // Stats returns the figures as they are now.
 func (l *Locker) Stats() Stats {
 	s, notices := l.loop.Stats(), l.notices.Stats()
+	var entries history.Stats
+	if l.history != nil {
+		entries = l.history.recorder.Stats()
+	}
 	return Stats{
+		HistoryRecorded: entries.Recorded, HistoryDropped: entries.Dropped,
 		Writes: s.Writes, Reads: s.Reads, Conflicts: s.Conflicts, StoreErrors: s.StoreErrors, Waiters: s.Waiters, BusyKeys: s.BusyKeys,
 		TicketsMade: s.Tickets.Made, TicketsGranted: s.Tickets.Granted, TicketsTimedOut: s.Tickets.TimedOut,
 		TicketsCancelled: s.Tickets.Cancelled, MissedTurns: s.Tickets.MissedTurns, NoticesSent: notices.Sent, NoticesFailed: notices.Failed,

@@ -34,7 +34,7 @@ func (l *Locker) finishLooks(view *rules.Draft, looks []*loop.Look) {
 	if len(short) == 0 {
 		return
 	}
-	if fault := l.beginScan(); fault != nil {
+	if fault := l.beginScan(l.scans); fault != nil {
 		for _, look := range short {
 			look.Send(look.Request.ErrorReply(fault))
 		}

@@ -36,7 +36,7 @@ func TestWatchReportsWhatHappenedWhileItWasCutOff(t *testing.T) {
 		got = append(got, fmt.Sprint(e.Event, " ", e.Key, " ", e.Ended))
 	}
 	slices.Sort(got)
-	equal(t, "events", fmt.Sprint(got), "[ended expires expired ended new expired ended released released granted new ]")
+	equal(t, "events", fmt.Sprint(got), "[ended expires expired ended new expired ended released released gap   granted new ]")
 }
 
 func TestListCountsTheTimeThatItTook(t *testing.T) {

@@ -3,6 +3,7 @@ package kvlock
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"sync"
 	"time"
@@ -15,27 +16,37 @@ const (
 	scanWithin   = protocol.AnswerWithin - time.Second
 )
 
-// beginScan takes a place in l.scans, which the caller gives back once its answer is queued.
-func (l *Locker) beginScan() *protocol.Error {
+// isScan reports whether an op is served on a goroutine of its own, as it may read many keys or the history.
+func isScan(op protocol.Op) bool {
+	return op == protocol.OpList || op == protocol.OpWatch || op == protocol.OpHistory || op == protocol.OpExplain
+}
+
+// beginScan takes one of some places, which the caller gives back once its answer is queued.
+func (l *Locker) beginScan(places chan struct{}) *protocol.Error {
 	select {
-	case l.scans <- struct{}{}:
+	case places <- struct{}{}:
 		return nil
 	default:
 	}
 	if l.life.Err() != nil {
 		return unavailable(stopping)
 	}
-	message := fmt.Sprintf("%d list or watch requests, or status requests with a limit, are being served; try later", maxOpenScans)
-	return &protocol.Error{Code: protocol.CodeOverloaded, Message: message}
+	what := "list or watch requests, explains, or status requests with a limit,"
+	if places == l.searches {
+		what = "history requests"
+	}
+	return &protocol.Error{Code: protocol.CodeOverloaded, Message: fmt.Sprintf("%d %s are being served; try later", cap(places), what)}
 }
 
-// startScan serves a list or a watch on a goroutine of its own, as each goes through the bucket's keys.
 func (s *Session) startScan(request protocol.Request, send func(protocol.Reply)) (withdraw func()) {
-	l := s.locker
-	if fault := l.beginScan(); fault != nil {
+	l, places := s.locker, s.locker.scans
+	if request.Op == protocol.OpHistory {
+		places = l.searches
+	}
+	if fault := l.beginScan(places); fault != nil {
 		return l.refuse(request, send, fault)
 	}
-	ctx, cancel := context.WithTimeout(l.life, scanWithin)
+	ctx, cancel := context.WithTimeout(l.life, request.Patience()+scanWithin)
 	watchLife, endWatch := s.life, func() {}
 	if request.Op == protocol.OpWatch {
 		watchLife, endWatch = context.WithCancel(s.life)
@@ -46,13 +57,13 @@ func (s *Session) startScan(request protocol.Request, send func(protocol.Reply))
 		once.Do(func() {
 			if reply.ID, reply.Result = request.ID, protocol.ResultSuccess; err != nil {
 				endWatch()
-				reply = request.ErrorReply(unavailable("the store did not answer: " + cmp.Or(l.health.Err(), err).Error()))
+				reply = request.ErrorReply(l.faultOf(request, err))
 			}
 			l.replies.Add(func() {
 				succeeded = err == nil
 				send(reply)
 			})
-			<-l.scans
+			<-places
 		})
 		l.replies.Flush()
 	}
@@ -65,21 +76,53 @@ func (s *Session) startScan(request protocol.Request, send func(protocol.Reply))
 	context.AfterFunc(ctx, func() { answer(protocol.Reply{}, ctx.Err()) })
 	go func() {
 		defer cancel()
+		if request.Wait > 0 {
+			defer context.AfterFunc(s.life, cancel)()
+		}
 		switch err := l.WaitReady(ctx); {
 		case err != nil:
 			answer(protocol.Reply{}, err)
 		case request.Op == protocol.OpWatch:
 			answer(protocol.Reply{}, l.watches.Add(ctx, watchLife, request, sendEvent))
+		case request.Op == protocol.OpHistory:
+			answer(l.readHistory(ctx, request))
+		case request.Op == protocol.OpExplain:
+			answer(l.explainer.Explain(ctx, request))
 		default:
-			answer(l.scanner.List(ctx, request))
+			answer(l.list(ctx, request))
 		}
 	}()
 	return cancel
 }
 
-// awaitScans returns when every list, watch and search for waiters has its answer queued. No more can start afterwards.
+func (l *Locker) faultOf(request protocol.Request, err error) *protocol.Error {
+	if fault, ok := errors.AsType[*protocol.Error](err); ok {
+		return fault
+	}
+	if err = fmt.Errorf("the store did not answer: %w", cmp.Or(l.health.Err(), err)); request.Op == protocol.OpHistory && l.history != nil {
+		err = l.history.stream.Failure(err)
+	}
+	return unavailable(err.Error())
+}
+
+func (l *Locker) list(ctx context.Context, request protocol.Request) (protocol.Reply, error) {
+	if request.Waiter == "" {
+		return l.scanner.List(ctx, request)
+	}
+	keys, complete, err := l.explainer.KeysAwaited(ctx, request.Waiter)
+	if err != nil {
+		return protocol.Reply{}, err
+	}
+	page, err := l.scanner.ListAmong(ctx, request, keys)
+	page.Incomplete = !complete
+	return page, err
+}
+
+// awaitScans returns when every scan and search for waiters has its answer queued. No more can start afterwards.
 func (l *Locker) awaitScans() {
-	for range maxOpenScans {
-		l.scans <- struct{}{}
+	for _, places := range []chan struct{}{l.scans, l.searches} {
+		for range cap(places) {
+			places <- struct{}{}
+		}
 	}
 }

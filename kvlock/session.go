@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"strconv"
 
 	"github.com/natslock/natslock/kvlock/internal/driver"
 	"github.com/natslock/natslock/kvlock/internal/loop"
@@ -17,6 +18,21 @@ type SessionOptions struct {
 	// Connectionless is for clients whose end cannot be seen. They get no bound locks, no watch and no lost event,
 	// and their requests keep no order among each other.
 	Connectionless bool
+
+	// Via says how its requests arrive, such as "NATS". The history shows that for a forced unlock.
+	Via string
+}
+
+// origin returns such a text as "pid 4711 via the socket on web-1".
+func (o SessionOptions) origin(sidecar string) string {
+	origin := "a client"
+	if o.PID != 0 {
+		origin = "pid " + strconv.Itoa(o.PID)
+	}
+	if o.Via != "" {
+		origin += " via " + o.Via
+	}
+	return origin + " on " + sidecar
 }
 
 // Session is one client's connection. Its requests on one key start in the order of their submission.
@@ -35,7 +51,7 @@ func (l *Locker) NewSession(options SessionOptions) *Session {
 	if options.Connectionless {
 		create = (*driver.Node).NewConnectionless
 	}
-	s := &Session{locker: l, requests: l.loop.NewSession(create, options.PID), connected: !options.Connectionless}
+	s := &Session{locker: l, requests: l.loop.NewSession(create, options.PID, options.origin(l.name)), connected: !options.Connectionless}
 	life, end := context.WithCancel(context.Background())
 	s.life, s.end = life, &end
 	return s
@@ -70,7 +86,7 @@ func (s *Session) submit(asked protocol.Request, send func(protocol.Reply)) (wit
 	switch {
 	case fault != nil:
 		return l.refuse(asked, send, fault)
-	case request.Op == protocol.OpList || request.Op == protocol.OpWatch:
+	case isScan(request.Op):
 		return s.startScan(request, send)
 	}
 	logged := l.logFaults(request.Key, send)
@@ -92,8 +108,8 @@ func (s *Session) refusal(request protocol.Request) *protocol.Error {
 		return &protocol.Error{Code: protocol.CodeInvalidRequest, Field: "bind",
 			Message: "bind needs a connection whose end can be seen: use the socket, or set ttl_ms and renew"}
 	case request.Op == protocol.OpWatch && !s.connected:
-		return &protocol.Error{Code: protocol.CodeInvalidRequest, Field: "op", Message: "watch needs a connection: use the socket"}
-	case request.Op != protocol.OpList && request.Op != protocol.OpWatch: // the loop checks the rest as it takes the request
+		return &protocol.Error{Code: protocol.CodeInvalidRequest, Field: "op", Message: "watch needs a connection: use the socket, or history with follow"}
+	case !isScan(request.Op): // the loop checks the rest as it takes the request
 		return nil
 	case s.locker.loop.Refusal() != "":
 		return unavailable(s.locker.loop.Refusal())

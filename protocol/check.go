@@ -28,7 +28,7 @@ func (r Request) Checked() (Request, *Error) {
 	if err := r.checkKey(); err != nil {
 		return r, err
 	}
-	return r, cmp.Or(r.checkTicket(), r.checkCombination(), r.checkScheduling())
+	return r, cmp.Or(r.checkTicket(), r.checkCombination(), r.checkScheduling(), r.checkHistory())
 }
 
 func checkID(id json.RawMessage) *Error {
@@ -69,7 +69,7 @@ func unknownField(op Op, name string) *Error {
 
 func (r *Request) checkKey() *Error {
 	switch {
-	case r.Key == "" && slices.Contains(fieldsOf[r.Op], "key"):
+	case r.Key == "" && r.Op != OpHistory && slices.Contains(fieldsOf[r.Op], "key"):
 		return invalid("key", `key is required: the name of the lock, such as "orders/42"`)
 	case strings.ContainsFunc(r.Key, unicode.IsControl):
 		return invalid("key", "key must have no control characters, such as a newline or a tab")

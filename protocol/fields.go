@@ -18,14 +18,16 @@ var fieldsOf = map[Op][]string{
 		"wait_ms", "bind", "events", "mode", "slots", "min_hold_ms", "ticket", "claim_ms", "notify_subject", "notify_url",
 		"priority", "supersede", "pool", "weight", "grace_ms",
 	},
-	OpUnlock:      {"key", "lease", "owner", "token", "unused"},
-	OpRenew:       {"key", "lease", "owner", "token", "ttl_ms", "bind", "events"},
+	OpUnlock:      {"key", "lease", "owner", "token", "unused", "failed"},
+	OpRenew:       {"key", "lease", "owner", "token", "ttl_ms", "bind", "events", "note"},
 	OpForceUnlock: {"key", "token", "all", "note"},
 	OpStatus:      {"key", "changed_from", "wait_ms", "limit"},
-	OpList:        {"prefix", "owner", "limit", "after"},
+	OpList:        {"prefix", "owner", "limit", "after", "waiter"},
 	OpWatch:       {"prefix"},
 	OpCancel:      {"key", "lease", "owner", "all"},
 	OpAwait:       {"key", "owner", "wait_ms"},
+	OpHistory:     {"key", "prefix", "owner", "since", "until", "at", "limit", "after", "follow", "wait_ms"},
+	OpExplain:     {"key", "owner"},
 }
 
 // Fields returns the JSON names of the fields that op takes, beside op and id.
@@ -51,6 +53,12 @@ var fields = []field{
 	text("notify_subject", 1, MaxNotifySubjectBytes, func(r *Request) *string { return &r.NotifySubject }),
 	text("notify_url", 1, MaxNotifyURLBytes, func(r *Request) *string { return &r.NotifyURL }),
 	text("changed_from", 1, maxVersionBytes, func(r *Request) *string { return &r.ChangedFrom }),
+	text("failed", 0, MaxFailedBytes, func(r *Request) *string { return &r.Failed }),
+	text("waiter", 1, MaxOwnerBytes, func(r *Request) *string { return &r.Waiter }),
+	text("follow", 1, maxCursorBytes, func(r *Request) *string { return &r.Follow }),
+	date("since", func(r *Request) *time.Time { return &r.Since }),
+	date("until", func(r *Request) *time.Time { return &r.Until }),
+	date("at", func(r *Request) *time.Time { return &r.At }),
 	count("weight", MaxHolders, func(r *Request) *int { return &r.Weight }),
 	count("token", MaxToken, func(r *Request) *uint64 { return &r.Token }),
 	count("max_attempts", MaxAttempts, func(r *Request) *int { return &r.MaxAttempts }),
@@ -142,6 +150,15 @@ func attemptDelay() field {
 			}
 			return r.AttemptDelay != nil, valid
 		},
+	}
+}
+
+func date(name string, of func(*Request) *time.Time) field {
+	valid := func(t time.Time) bool { return t.Year() >= 1970 && t.Year() <= 9999 }
+	return field{
+		name: name, want: `an RFC 3339 time with its zone, from 1970 on, such as "2027-03-14T02:10:00Z" or "2027-03-14T02:10:00+01:00"`,
+		parse: func(r *Request, raw []byte) bool { return json.Unmarshal(raw, of(r)) == nil && valid(*of(r)) },
+		check: func(r *Request) (bool, bool) { return !of(r).IsZero(), valid(*of(r)) },
 	}
 }
 

@@ -10,6 +10,7 @@ const (
 	MaxOwnerBytes   = 128
 	MaxLeaseBytes   = 128
 	MaxNoteBytes    = 256
+	MaxFailedBytes  = 256
 	MaxHolders      = 256 // of one key, and so the most slots
 	MaxAttempts     = 1_000_000_000
 	MaxListLimit    = 10_000
@@ -21,11 +22,14 @@ const (
 	MaxPoolBytes   = 4 << 10 // of all its names, of which it has at most MaxHolders
 	MaxStatusLimit = 1000
 
+	MaxHistoryLimit = 1000
+
 	MaxNotifySubjectBytes = 256
 	MaxNotifyURLBytes     = 2048
 
 	maxNameBytes    = 128
 	maxVersionBytes = 128
+	maxCursorBytes  = 128
 )
 
 // Limits on times.
@@ -52,4 +56,5 @@ const (
 	DefaultAttemptDelay = time.Second
 	DefaultClaim        = time.Minute
 	DefaultListLimit    = 100
+	DefaultHistoryLimit = 100
 )

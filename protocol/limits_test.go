@@ -45,6 +45,8 @@ var numberLimits = []limit{
 	{"slots", aLock, 1, 256},
 	{"limit", `"op":"list"`, 1, 10_000},
 	{"limit", `"op":"status","key":"k"`, 1, 1000},
+	{"limit", `"op":"history"`, 1, 1000},
+	{"wait_ms", `"op":"history","follow":"c"`, 0, thirtyDays},
 	{"token", `"op":"force_unlock","key":"k"`, 1, 1<<53 - 1},
 }
 
@@ -55,6 +57,9 @@ var textLimits = []limit{
 	{"note", aLock, 0, 256},
 	{"prefix", `"op":"list"`, 0, 512},
 	{"after", `"op":"list"`, 0, 512},
+	{"waiter", `"op":"list"`, 1, 128},
+	{"failed", `"op":"unlock","key":"k","owner":"o"`, 0, 256},
+	{"follow", `"op":"history"`, 1, 128},
 }
 
 func TestNumbersAtTheirLimits(t *testing.T) {

@@ -26,11 +26,13 @@ const (
 	OpWatch       Op = "watch"
 	OpCancel      Op = "cancel"
 	OpAwait       Op = "await"
+	OpHistory     Op = "history"
+	OpExplain     Op = "explain"
 )
 
 // Ops returns every operation.
 func Ops() []Op {
-	return []Op{OpLock, OpUnlock, OpRenew, OpForceUnlock, OpStatus, OpList, OpWatch, OpCancel, OpAwait}
+	return []Op{OpLock, OpUnlock, OpRenew, OpForceUnlock, OpStatus, OpList, OpWatch, OpCancel, OpAwait, OpHistory, OpExplain}
 }
 
 // Mode says whom a holder excludes.

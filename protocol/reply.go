@@ -35,8 +35,10 @@ type Event string
 const (
 	EventWaiting Event = "waiting" // a lock request is queued, or will try again
 	EventLost    Event = "lost"    // a grant has ended, or is about to
-	EventGranted Event = "granted" // watch only
-	EventEnded   Event = "ended"   // watch only
+	EventGranted Event = "granted" // in a watch or the history
+	EventEnded   Event = "ended"   // the same
+	EventGap     Event = "gap"     // the same; grants or ends may be missing here
+	EventGaveUp  Event = "gave_up" // in the history: a waiter or a ticket left the queue without the key
 	EventReady   Event = "ready"   // a ticket's notice: an await has news
 )
 
@@ -51,6 +53,8 @@ const (
 
 	ReasonGrace      Reason = "grace"      // the last grant has ended, but its grace has not
 	ReasonSuperseded Reason = "superseded" // a newer request has taken this one's place
+
+	ReasonUnavailable Reason = "unavailable" // in the history: the wait ended with an error, as when its sidecar stopped
 )
 
 // The reasons of a lost event.
@@ -93,11 +97,11 @@ type Reply struct {
 	Attempts  int    `json:"attempts,omitempty"`
 	Waited    Millis `json:"waited_ms,omitempty"`
 
-	Position int    `json:"position,omitempty"`  // of a pending ticket; 1 is next
+	Position int    `json:"position,omitempty"`  // of a pending ticket, or of the waiter of an explain; 1 is next
 	Queued   Millis `json:"queued_ms,omitempty"` // from the making of a ticket to its grant, or to this answer; at least 1
 
 	Repeated     bool      `json:"repeated,omitempty"` // the lease held the key already
-	Previous     *Previous `json:"previous,omitempty"`
+	Previous     *Previous `json:"previous,omitempty"` // of a status: the key's last ending, while its record lasts
 	Ended        Ending    `json:"ended,omitempty"`
 	MinHoldUntil time.Time `json:"min_hold_until,omitzero"` // with ReasonMinHold, by the NATS server's clock
 
@@ -115,7 +119,7 @@ type Reply struct {
 	TicketCount int      `json:"ticket_count,omitempty"` // how many of the waiters are tickets
 
 	Version string `json:"version,omitempty"` // of a status: it changes when the holders do, and not when they renew
-	// Incomplete says that a status with a limit lacks some waiters, as their sidecar did not answer or they did not fit.
+	// Incomplete says that a search for waiters may have missed some, as their sidecar did not answer or they did not fit.
 	Incomplete bool `json:"incomplete,omitempty"`
 
 	Locks []Status `json:"locks,omitzero"`
@@ -124,17 +128,29 @@ type Reply struct {
 	// Unreadable are the keys of this page whose records are damaged, or need a later natslock. They may be held.
 	Unreadable []string `json:"unreadable,omitempty"`
 
+	Time time.Time `json:"time,omitzero"` // of a watch's event, by the NATS server's clock
+
+	Entries []Entry `json:"entries,omitzero"`
+	Cursor  string  `json:"cursor,omitempty"` // the Follow that asks for what is recorded after these entries
+
+	Chain    []Link `json:"chain,omitzero"`     // of an explain
+	Deadlock bool   `json:"deadlock,omitempty"` // the chain comes back to an owner in it
+
 	Error *Error `json:"error,omitempty"`
 }
 
-// MarshalJSON writes waited_ms and waiter_count wherever they apply, also when they are zero.
+// MarshalJSON writes waited_ms, waiter_count and deadlock wherever they apply, also when they are zero.
 func (r Reply) MarshalJSON() ([]byte, error) {
 	type fields Reply
 	wire := struct {
 		fields
 		Waited      *Millis `json:"waited_ms,omitempty"`
 		WaiterCount *int    `json:"waiter_count,omitempty"`
+		Deadlock    *bool   `json:"deadlock,omitempty"`
 	}{fields: fields(r)}
+	if r.Deadlock || r.Chain != nil {
+		wire.Deadlock = &r.Deadlock
+	}
 	if r.Waited > 0 || r.Attempts > 0 || r.Remaining > 0 || r.Result == ResultPending {
 		wire.Waited = &r.Waited
 	}
@@ -146,8 +162,16 @@ func (r Reply) MarshalJSON() ([]byte, error) {
 
 // Previous is the holder before a grant.
 type Previous struct {
-	Owner string `json:"owner,omitempty"`
-	Ended Ending `json:"ended"`
+	Owner  string `json:"owner,omitempty"`
+	Ended  Ending `json:"ended"`
+	Failed string `json:"failed,omitempty"` // why its work failed, if its unlock said so
+}
+
+// Link is one step of an explain's chain: Owner waits for Key, which HeldBy holds.
+type Link struct {
+	Owner  string `json:"owner,omitempty"`
+	Key    string `json:"key"`
+	HeldBy string `json:"held_by,omitempty"`
 }
 
 // Status is who holds a key and who waits for it. It is for looking, not for deciding.
@@ -173,6 +197,11 @@ type Holder struct {
 	PID       int       `json:"pid,omitempty"`
 	Bound     bool      `json:"bound,omitempty"`
 	Ticket    bool      `json:"ticket,omitempty"` // it was granted to a ticket
+
+	Held      Millis    `json:"held_ms,omitempty"`   // since the grant, and at least 1; 0 once it has ended
+	RenewedAt time.Time `json:"renewed_at,omitzero"` // the last renewal, if there was one
+	HardEnd   time.Time `json:"hard_end,omitzero"`   // no renewal extends the lease past this
+	Failed    string    `json:"failed,omitempty"`    // with Ended, as in Previous
 
 	Member    string `json:"member,omitempty"`
 	Weight    int    `json:"weight,omitempty"`

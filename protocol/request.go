@@ -24,7 +24,7 @@ type Request struct {
 
 	MaxAttempts  int     `json:"max_attempts,omitempty"`
 	AttemptDelay *Millis `json:"attempt_delay_ms,omitempty"` // nil is DefaultAttemptDelay; zero is no delay
-	Wait         Millis  `json:"wait_ms,omitempty"`          // how long to queue; for an await or a status, how long to stay open
+	Wait         Millis  `json:"wait_ms,omitempty"`          // how long to queue; for an await, a status or a history, how long to stay open
 
 	Mode  Mode `json:"mode,omitempty"`
 	Slots int  `json:"slots,omitempty"` // makes the key a semaphore; implies ModeShared
@@ -39,7 +39,8 @@ type Request struct {
 	Events bool `json:"events,omitempty"` // send the waiting and lost events
 	All    bool `json:"all,omitempty"`    // force_unlock every holder, or cancel every wait
 
-	Unused bool `json:"unused,omitempty"` // unlock: no work was done under the grant, so its minimum hold ends too
+	Unused bool   `json:"unused,omitempty"` // unlock: no work was done under the grant, so its minimum hold ends too
+	Failed string `json:"failed,omitempty"` // unlock: why the work failed, for the next holder and the history
 
 	// Ticket answers a lock at once, and keeps the owner's place in the store for Wait. An await collects the key.
 	Ticket        bool   `json:"ticket,omitempty"`
@@ -49,9 +50,15 @@ type Request struct {
 
 	ChangedFrom string `json:"changed_from,omitempty"` // status: wait, for up to Wait, until the key's Version is another
 
+	Since  time.Time `json:"since,omitzero"`
+	Until  time.Time `json:"until,omitzero"`
+	At     time.Time `json:"at,omitzero"`      // history: only the grants that held Key then
+	Follow string    `json:"follow,omitempty"` // history: the Cursor of an earlier answer
+
+	Waiter string `json:"waiter,omitempty"` // list: only the keys that this owner waits for
 	Prefix string `json:"prefix,omitempty"`
 	After  string `json:"after,omitempty"` // the Next of the page before
-	Limit  int    `json:"limit,omitempty"` // of a list's keys, or of a status's waiters
+	Limit  int    `json:"limit,omitempty"` // of a list's keys, a status's waiters or a history's entries
 }
 
 // LeaseLength returns how long a lock request's first lease lasts, with the defaults applied.

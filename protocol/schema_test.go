@@ -85,7 +85,8 @@ func requestValidator(t *testing.T) func(line string) error {
 func generateSchema(t *testing.T) *jsonschema.Schema {
 	defs := map[string]*jsonschema.Schema{
 		"request": {Description: "A request on the socket. Over NATS, op may be left out."},
-		"reply":   infer[protocol.Reply](t, protocol.Holder{}, protocol.Waiter{}, protocol.Status{}),
+		"reply":   infer[protocol.Reply](t, protocol.Holder{}, protocol.Waiter{}, protocol.Status{}, protocol.Entry{}),
+		"Entry":   infer[protocol.Entry](t),
 		"Holder":  infer[protocol.Holder](t),
 		"Waiter":  infer[protocol.Waiter](t),
 		"Status":  infer[protocol.Status](t, protocol.Holder{}, protocol.Waiter{}),
@@ -143,14 +144,14 @@ func requestSchema(t *testing.T, op protocol.Op) *jsonschema.Schema {
 		if !slices.Contains(taken, name) {
 			delete(s.Properties, name)
 			others += "|" + name
-		} else if name != "key" {
+		} else if name != "key" || op == protocol.OpHistory {
 			allowNull(s.Properties[name])
 		}
 	}
 	s.PropertyOrder, s.Properties["op"] = taken, &jsonschema.Schema{Const: new(any(op))}
 	s.PatternProperties = map[string]*jsonschema.Schema{"^(" + others[1:] + ")$": {Type: "null"}}
 	s.AdditionalProperties = &jsonschema.Schema{Not: &jsonschema.Schema{}}
-	if slices.Contains(taken, "key") {
+	if slices.Contains(taken, "key") && op != protocol.OpHistory {
 		s.Required = []string{"key"}
 	}
 	addLimits(s.Properties)
@@ -161,6 +162,9 @@ func requestSchema(t *testing.T, op protocol.Op) *jsonschema.Schema {
 	}
 	if op == protocol.OpStatus {
 		s.Properties["limit"].Maximum = new(float64(protocol.MaxStatusLimit))
+	}
+	if op == protocol.OpHistory {
+		s.Properties["limit"].Maximum = new(float64(protocol.MaxHistoryLimit))
 	}
 	if op == protocol.OpAwait {
 		s.Required = append(s.Required, "owner")

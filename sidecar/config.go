@@ -9,6 +9,7 @@ import (
 	"os"
 	"path/filepath"
 	"strings"
+	"time"
 	"unicode"
 
 	"github.com/natslock/natslock/internal/webhook"
@@ -53,6 +54,10 @@ type Config struct {
 
 	NotifyAllow         string // the URL prefixes of webhooks, separated by commas or white space
 	NotifyAuthorization connect.Secret
+
+	NoHistory       bool
+	HistoryMaxAge   time.Duration
+	HistoryMaxBytes int64
 
 	Logger  *slog.Logger // nil is slog.Default
 	Version string       // for the log, the metrics and the micro service

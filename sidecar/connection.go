@@ -11,6 +11,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natslock/natslock/internal/diagnosis"
+	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/sidecar/connect"
 )
 
@@ -88,8 +89,8 @@ func (m *connectionMonitor) onDisconnect(_ *nats.Conn, err error) {
 
 func (m *connectionMonitor) onError(_ *nats.Conn, _ *nats.Subscription, err error) {
 	err = connect.Explain(err)
-	// Only doctor needs the servers' subject, and it reports the refusal itself.
-	if m.notices.record(err) || m.denied.record(err) || strings.Contains(err.Error(), diagnosis.ServersSubject) {
+	// Only doctor needs the servers' subject, and it reports the refusal itself. So does the locker for the history.
+	if kvlock.IsHistoryDenial(err) || m.notices.record(err) || m.denied.record(err) || strings.Contains(err.Error(), diagnosis.ServersSubject) {
 		return
 	}
 	m.mu.Lock()

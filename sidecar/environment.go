@@ -9,6 +9,7 @@ import (
 	"os"
 	"slices"
 	"strings"
+	"time"
 
 	"github.com/natslock/natslock/sidecar/connect"
 	"github.com/natslock/natslock/sidecar/internal/environ"
@@ -22,7 +23,9 @@ const (
 )
 
 // setByRun are the variables that a command under `natslock run` inherits.
-var setByRun = []string{"NATSLOCK_KEY", "NATSLOCK_LEASE", "NATSLOCK_TOKEN", "NATSLOCK_TOKENS", "NATSLOCK_PREVIOUS", "NATSLOCK_MEMBER"}
+var setByRun = []string{
+	"NATSLOCK_KEY", "NATSLOCK_LEASE", "NATSLOCK_TOKEN", "NATSLOCK_TOKENS", "NATSLOCK_PREVIOUS", "NATSLOCK_PREVIOUS_FAILED", "NATSLOCK_MEMBER",
+}
 
 // otherToolsServers are the variables in which other NATS programs are told of a server.
 var otherToolsServers = []string{"NATS_CONTEXT", "NATS_SERVERS", "NATS_SERVER", "NATS_URLS"}
@@ -50,6 +53,10 @@ type variables struct {
 
 	NotifyAllow         string         `split_words:"true"`
 	NotifyAuthorization connect.Secret `split_words:"true"`
+
+	History         environ.Toggle
+	HistoryMaxAge   historyAge   `split_words:"true"`
+	HistoryMaxBytes historyBytes `split_words:"true"`
 
 	LogFormat logFormat `split_words:"true"`
 	LogLevel  logLevel  `split_words:"true"`
@@ -81,6 +88,7 @@ func (v variables) config(log io.Writer) Config {
 		DataDir: v.DataDir, EmbeddedListen: v.EmbeddedListen, EmbeddedConfig: v.EmbeddedConfig,
 		MaxRequests: int(v.MaxRequests), MaxConnections: int(v.MaxConnections),
 		NotifyAllow: v.NotifyAllow, NotifyAuthorization: v.NotifyAuthorization,
+		NoHistory: v.History == environ.Off, HistoryMaxAge: time.Duration(v.HistoryMaxAge), HistoryMaxBytes: int64(v.HistoryMaxBytes),
 		Logger: v.LogFormat.logger(log, slog.Level(v.LogLevel)),
 	}
 	// NATS_URL may be meant for other programs, so it gives way to a server that is asked for by name.
@@ -136,6 +144,9 @@ func unused(c Config) (found []string) {
 	}
 	if c.NATS.URL != "" && !c.Embedded && c.EmbeddedConfig != "" {
 		found = append(found, "NATSLOCK_EMBEDDED_CONFIG is ignored, as there is a NATS URL")
+	}
+	if c.NoHistory && (c.HistoryMaxAge != 0 || c.HistoryMaxBytes != 0) {
+		found = append(found, "the bounds of the history are ignored, as NATSLOCK_HISTORY is off")
 	}
 	if c.NotifyAuthorization != "" && len(c.notifyPrefixes()) == 0 {
 		found = append(found, "NATSLOCK_NOTIFY_AUTHORIZATION is ignored, as NATSLOCK_NOTIFY_ALLOW lists no webhook")

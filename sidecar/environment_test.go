@@ -96,8 +96,21 @@ func TestWhereTheLocksAre(t *testing.T) {
 	}
 }
 
+func TestTheHistorysBoundsAsPeopleTypeThem(t *testing.T) {
+	for typed, want := range map[[3]string]string{
+		{"", "", ""}: "false 0s 0", {"on", "7d", "128MiB"}: "false 168h0m0s 134217728", {"OFF", " 36 hours\r", "1.5 gb"}: "true 36h0m0s 1500000000",
+		{"true", "90m", "1048576"}: "false 1h30m0s 1048576",
+	} {
+		c, _, err := settle(t, "NATSLOCK_HISTORY="+typed[0], "NATSLOCK_HISTORY_MAX_AGE="+typed[1], "NATSLOCK_HISTORY_MAX_BYTES="+typed[2])
+		if got := fmt.Sprint(c.NoHistory, c.HistoryMaxAge, c.HistoryMaxBytes); got != want || err != nil {
+			t.Errorf("%q gives %s (%v), want %s", typed, got, err, want)
+		}
+	}
+}
+
 func TestWrongValueIsRefusedByName(t *testing.T) {
 	for _, variable := range []string{
+		"NATSLOCK_HISTORY=sometimes", "NATSLOCK_HISTORY_MAX_AGE=7", "NATSLOCK_HISTORY_MAX_AGE=0", "NATSLOCK_HISTORY_MAX_BYTES=128", "NATSLOCK_HISTORY_MAX_BYTES=1,5GB",
 		"SOCKET_MODE=rw", "SOCKET_MODE=0999", "SOCKET_MODE=432", "SOCKET_MODE=01660", "EMBEDDED=maybe",
 		"REPLICAS=0", "REPLICAS=6", "REPLICAS=three", "MAX_REQUESTS=100,000", "MAX_CONNECTIONS=-1",
 		"BUCKET=a.b", `BUCKET="locks"`, "DOMAIN=*", "SOCKET=~/a.sock", "SOCKET=unix:///a", "SOCKET=@a", "DATA_DIR=$HOME/a",

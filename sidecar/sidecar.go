@@ -99,9 +99,11 @@ func (s *Sidecar) startLocker() (err error) {
 	s.locker, err = kvlock.Start(s.nc, kvlock.Options{
 		Bucket: c.Bucket, Domain: c.Domain, Replicas: c.Replicas, Name: c.Name, Logger: c.Logger, OnEnded: s.metrics.Ended,
 		NotifyAllow: c.notifyPrefixes(), NotifyAuthorization: string(c.NotifyAuthorization),
+		NoHistory: c.NoHistory, HistoryMaxAge: c.HistoryMaxAge, HistoryMaxBytes: c.HistoryMaxBytes,
 	})
 	if err == nil {
 		s.metrics.Follow(s.stats)
+		s.metrics.FollowCensus(s.life, s.locker.Census)
 	}
 	return wrongSetting(err)
 }

@@ -6,6 +6,12 @@ import (
 	"log/slog"
 	"strconv"
 	"strings"
+	"time"
+
+	"github.com/dustin/go-humanize"
+
+	"github.com/natslock/natslock/internal/units"
+	"github.com/natslock/natslock/kvlock"
 )
 
 // The types of the variables that are not plain text. Each takes an empty value as unset.
@@ -21,6 +27,34 @@ func (c *count) Decode(text string) error {
 		return errors.New("must be a whole number from 1 up, in digits alone")
 	}
 	*c = count(n)
+	return nil
+}
+
+type historyAge time.Duration
+
+func (a *historyAge) Decode(text string) error {
+	if strings.TrimSpace(text) == "" {
+		return nil
+	}
+	age, err := units.Parse(text)
+	if err != nil || age < kvlock.MinHistoryAge {
+		return errors.New("must be a time with a unit, from 1s to 10000d, such as 12h or 30d; to keep none, set NATSLOCK_HISTORY=off")
+	}
+	*a = historyAge(age)
+	return nil
+}
+
+type historyBytes int64
+
+func (b *historyBytes) Decode(text string) error {
+	if text = strings.TrimSpace(text); text == "" {
+		return nil
+	}
+	n, err := humanize.ParseBytes(text)
+	if err != nil || n < kvlock.MinHistoryBytes || n > humanize.PiByte || strings.Contains(text, ",") { // 1,5GB would be read as 15GB
+		return errors.New("must be a size of at least 256KiB with no comma, such as 128MiB or 1.5GB; to keep none, set NATSLOCK_HISTORY=off")
+	}
+	*b = historyBytes(n)
 	return nil
 }
 

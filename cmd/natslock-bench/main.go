@@ -115,11 +115,14 @@ var scaleParts = []struct {
 	{"ticket-leftovers", scale.Plan.MeasureLeftovers},
 	{"scheduling", scale.Plan.MeasureScheduling},
 	{"observers", scale.Plan.MeasureObservers},
+	{"history", scale.Plan.MeasureHistory},
+	{"explain", scale.Plan.MeasureExplain},
 }
 
 func (o *options) runScale(ctx context.Context, out, progress io.Writer) (err error) {
 	plan := scale.Plan{
-		Programs: &o.programs, Waiters: o.waiters, Locks: o.locks, Tickets: o.tickets, Rounds: o.race.Rounds, Turn: o.race.Turn, Progress: progress,
+		Programs: &o.programs, Waiters: o.waiters, Locks: o.locks, Tickets: o.tickets, Entries: o.entries,
+		Rounds: o.race.Rounds, Turn: o.race.Turn, Progress: progress,
 	}
 	var all []scale.Figure
 	for _, p := range scaleParts {

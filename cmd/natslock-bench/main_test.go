@@ -29,6 +29,7 @@ func TestWrongUsageIsNamed(t *testing.T) {
 		"--chart nowhere/chart.svg":       "no such file",
 		"--other-build nowhere/natslock":  "needs a natslock program",
 		"--other-build sh --systems etcd": "natslock or natslock-nats in --systems",
+		"--other-setting off":             "such as NATSLOCK_HISTORY=off",
 		"hot":                             `"hot" is not a flag`,
 	} {
 		if code, _, stderr := run(t, strings.Fields(args)...); code != exitUsage || !strings.Contains(stderr, want) {
@@ -89,6 +90,14 @@ func TestSchedulingOnRealSidecars(t *testing.T) {
 		if code != 0 || !strings.Contains(stdout, want) {
 			t.Fatalf("exit %d, want 0 and %q in\n%s%s", code, want, stdout, stderr)
 		}
+	}
+}
+
+func TestExplainAndAnotherSettingOnRealSidecars(t *testing.T) {
+	code, stdout, stderr := run(t, "--parts", "race,explain", "--waiters", "200", "--rounds", "1", "--turn", "200ms",
+		"--systems", "natslock", "--nodes", "1", "--loads", "single", "--other-setting", "NATSLOCK_HISTORY=off")
+	if code != 0 || !strings.Contains(stdout, "a cycle of 10 owners, with 20 waiters a key") || !strings.Contains(stdout, "other build, socket") {
+		t.Errorf("exit %d with\n%s%s", code, stdout, stderr)
 	}
 }
 

@@ -30,7 +30,7 @@ type part string
 const (
 	partRace part = "race"
 
-	fewestWaiters, fewestLocks, fewestTickets = 10, 100, 1000
+	fewestWaiters, fewestLocks, fewestTickets, fewestEntries = 10, 100, 1000, 1000
 )
 
 func allParts() []part {
@@ -42,12 +42,12 @@ func allParts() []part {
 }
 
 type options struct {
-	parts          []part
-	race           race.Plan
-	waiters, locks int
-	tickets        int
-	programs       system.Programs
-	chart          string
+	parts            []part
+	race             race.Plan
+	waiters, locks   int
+	tickets, entries int
+	programs         system.Programs
+	chart            string
 }
 
 func parseOptions(args []string, stdout io.Writer) (o options, err error) {
@@ -70,7 +70,7 @@ func parseOptions(args []string, stdout io.Writer) (o options, err error) {
 			return o, err
 		}
 	}
-	if flags.Changed("other-build") {
+	if flags.Changed("other-build") || flags.Changed("other-setting") {
 		if err := o.addOtherBuild(); err != nil {
 			return o, err
 		}
@@ -98,20 +98,25 @@ func expandTickets(parts pflag.SliceValue) {
 func (o *options) define(flags *pflag.FlagSet) {
 	flags.IntVar(&o.race.Rounds, "rounds", 5, "how many turns each system has at each load")
 	flags.DurationVar(&o.race.Turn, "turn", 1500*time.Millisecond, "the measured time of a turn, after a fifth as long to warm up")
-	flags.IntVar(&o.waiters, "waiters", 10_000, "the longest queue, which is compared with a tenth of it; a tenth as many wait on a pool, or observe")
+	flags.IntVar(&o.waiters, "waiters", 10_000, "the longest queue, which is compared with a tenth of it; a tenth as many wait on a pool or on each key of a cycle, or observe")
 	flags.IntVar(&o.locks, "locks", 200_000, "the most locks held, which are compared with a tenth of them")
 	flags.IntVar(&o.tickets, "tickets", protocol.MaxTickets, "the longest queue of tickets; the other loads of tickets are a tenth or a hundredth of it")
+	flags.IntVar(&o.entries, "entries", 1_000_000, "how many the history gets, two for each key")
 	flags.StringVar(&o.chart, "chart", "", "draw the race into this SVG `file`")
 	flags.StringVar(&o.programs.Dir, "dir", os.TempDir(), "where the stores go: a `directory` on a real disk, or fsync costs nothing")
 	flags.StringVar(&o.programs.Natslock, "natslock", "", "the natslock `program` (default: built from this checkout)")
 	flags.StringVar(&o.programs.OtherBuild, "other-build", "", "a second natslock `program`, which takes turns with the first in the race")
+	flags.StringArrayVar(&o.programs.OtherSettings, "other-setting", nil, "a `NAME=VALUE` for the other build, which is then by default the same program")
 	flags.StringVar(&o.programs.Etcd, "etcd", "", "the etcd `program` (default: built at the version in go.mod)")
 	flags.StringVar(&o.programs.Redis, "redis", "", "the redis-server `program` (default: found on PATH)")
 }
 
 func (o *options) addOtherBuild() error {
-	if _, err := exec.LookPath(o.programs.OtherBuild); err != nil {
+	if _, err := exec.LookPath(o.programs.OtherBuild); err != nil && (o.programs.OtherBuild != "" || len(o.programs.OtherSettings) == 0) {
 		return fmt.Errorf("--other-build needs a natslock program: %w", err)
+	}
+	if i := slices.IndexFunc(o.programs.OtherSettings, func(s string) bool { return !strings.HasPrefix(s, "NATSLOCK_") || !strings.Contains(s, "=") }); i >= 0 {
+		return fmt.Errorf("--other-setting takes a setting such as NATSLOCK_HISTORY=off, not %q", o.programs.OtherSettings[i])
 	}
 	systems := system.WithOtherBuild(o.race.Systems)
 	if !o.runs(partRace) || len(systems) == len(o.race.Systems) {
@@ -154,6 +159,8 @@ func (o *options) check(rest []string) error {
 		return fmt.Errorf("--waiters must be %d or more, and --locks %d or more", fewestWaiters, fewestLocks)
 	case o.tickets < fewestTickets || o.tickets > protocol.MaxTickets:
 		return fmt.Errorf("--tickets must be from %d to %d", fewestTickets, protocol.MaxTickets)
+	case o.entries < fewestEntries:
+		return fmt.Errorf("--entries must be %d or more", fewestEntries)
 	case o.runs(partRace) && len(o.race.Cases()) == 0:
 		return errors.New("the load spread needs --nodes 3")
 	case o.chart != "" && !o.runs(partRace):

@@ -36,9 +36,16 @@ func torture(ctx context.Context, o options, logDir string, progress io.Writer) 
 		drain(ctx, &system.Engine, progress)
 	}
 	end := recorder.Clock.Now()
+	var recorded *history.Recorded
+	if ctx.Err() == nil {
+		fmt.Fprintln(progress, "reading what the sidecars have recorded")
+		if recorded, err = system.ReadRecorded(ctx); err != nil && ctx.Err() == nil {
+			recorder.RecordIncident("the history op does not answer: " + err.Error())
+		}
+	}
 	system.Close()
 	h := recorder.Finish(end, system.Counters.Totals())
-	h.Formed, h.DrainFrom, h.OtherBuild = formed, drainFrom, system.OtherBuild
+	h.Formed, h.DrainFrom, h.OtherBuild, h.Recorded = formed, drainFrom, system.OtherBuild, recorded
 	return h, nil
 }
 

@@ -8,10 +8,12 @@ import (
 	"strconv"
 	"strings"
 
+	"github.com/natslock/natslock/cmd/natslock/internal/display"
 	"github.com/natslock/natslock/cmd/natslock/internal/nested"
 )
 
-const memberVariable = "NATSLOCK_MEMBER"
+// These are set only where they apply, since a sidecar of the first release refuses to start beside them.
+const memberVariable, failedVariable = "NATSLOCK_MEMBER", "NATSLOCK_PREVIOUS_FAILED"
 
 // environment returns the variables of the command.
 func (r *guardedRun) environment() []string {
@@ -37,7 +39,12 @@ func (r *guardedRun) environment() []string {
 	if !run.Shared && len(r.opts.Pool) > 0 { // an exclusive run around this one has the whole pool
 		grant.Member = r.opts.Pool[0]
 	}
-	env := slices.DeleteFunc(os.Environ(), func(v string) bool { return strings.HasPrefix(v, memberVariable+"=") })
+	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
+		return strings.HasPrefix(v, memberVariable+"=") || strings.HasPrefix(v, failedVariable+"=")
+	})
+	if grant.Failed != "" { // escaped, as a NUL would keep the command from starting, and scripts print it
+		env = append(env, failedVariable+"="+display.Text(grant.Failed))
+	}
 	if grant.Member != "" {
 		env = append(env, memberVariable+"="+grant.Member)
 	}

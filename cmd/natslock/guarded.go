@@ -64,7 +64,7 @@ func (r *guardedRun) underLock(c *client.Client) error {
 		r.abandon(nil)
 		return exitWith(outcome.Code)
 	default:
-		return r.finish(outcome.Code)
+		return r.finish(outcome)
 	}
 }
 
@@ -128,12 +128,15 @@ func (r *guardedRun) ownGrants() []client.Grant {
 	return r.lock.Grants()
 }
 
-func (r *guardedRun) release() error {
+func (r *guardedRun) release(failure string) error {
 	if r.lock == nil {
 		return nil
 	}
 	ctx, cancel := context.WithDeadline(context.Background(), r.lock.Deadline())
 	defer cancel()
+	if failure != "" {
+		return r.lock.UnlockFailed(ctx, failure)
+	}
 	return r.lock.Unlock(ctx)
 }
 
@@ -149,14 +152,14 @@ func (r *guardedRun) releaseUnused() {
 }
 
 // finish releases the lock. If only the release fails, it keeps the command's code: the work was done under the lock.
-func (r *guardedRun) finish(code int) error {
-	switch err := r.release(); {
+func (r *guardedRun) finish(outcome guardian.Outcome) error {
+	switch err := r.release(outcome.Failure()); {
 	case errors.Is(err, client.ErrForced):
 		return &failure{exitLost, "the lock was removed by force while the command ran", "The command has ended, but another may have run beside it."}
 	case err != nil && !errors.Is(err, client.ErrNotHeld):
 		say("the lock could not be released, and ends with its lease in %s: %s", display.Span(time.Until(r.lock.Deadline())), plain(err))
 	}
-	return exitWith(code)
+	return exitWith(outcome.Code)
 }
 
 // abandon gives up the keys of a command that was cut short. An unlock would tell the next holder that all went well,

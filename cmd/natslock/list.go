@@ -34,6 +34,7 @@ With --json it prints one reply a line, for each page that it asks for.`,
 	var query listQuery
 	addPrefix(cmd, &query.Prefix)
 	cmd.Flags().Var(nonEmpty{&query.Owner}, "owner", "only locks that this owner holds")
+	cmd.Flags().Var(nonEmpty{&query.Waiter}, "waiter", "only locks that this owner waits for")
 	cmd.Flags().Var(wholeNumber[int]{&query.limit, 1, math.MaxInt32}, "limit", "show at most this many keys (default all)")
 	cmd.Flags().StringVar(&query.After, "after", "", "only keys that sort after this `key`")
 	t := addTargetAndJSONFlags(cmd)
@@ -73,6 +74,7 @@ type listing struct {
 	locks      []protocol.Status
 	unreadable []string // keys whose records cannot be read
 	next       string   // empty if there are no more keys
+	incomplete bool
 }
 
 // listQuery says which locks to list.
@@ -90,7 +92,7 @@ func (q listQuery) read(ctx context.Context, c *client.Client) (listing, error) 
 		if q.onPage != nil {
 			q.onPage(page, err)
 		}
-		found = listing{append(found.locks, page.Locks...), append(found.unreadable, page.Unreadable...), page.Next}
+		found = listing{append(found.locks, page.Locks...), append(found.unreadable, page.Unreadable...), page.Next, found.incomplete || page.Incomplete}
 		if err != nil || found.next == "" || len(found.locks) >= wanted {
 			return found, err
 		}
@@ -105,6 +107,9 @@ func (t *target) printList(found listing) (err error) {
 		tell("no locks")
 	}
 	t.warnOfUnreadable(found.unreadable)
+	if found.incomplete {
+		say("%s", incompleteSearch)
+	}
 	if found.next != "" {
 		say("there may be more: add --after %s", display.Word(found.next))
 	}

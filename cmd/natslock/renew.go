@@ -21,6 +21,7 @@ It never shortens a lease, passes the lock's --max-duration, or revives a lock t
 	ttl := leaseFlag()
 	addHolderFlags(cmd, &ref)
 	cmd.Flags().Var(&ttl, "ttl", "the new lease, counted from now (default as last time)")
+	note := cmd.Flags().String("note", "", "`text` that replaces the lock's note, to report progress")
 	t := addTargetAndJSONFlags(cmd)
 	cmd.ValidArgsFunction = t.completeKey
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -28,7 +29,7 @@ It never shortens a lease, passes the lock's --max-duration, or revives a lock t
 			return usage("say whose lock it is, with --lease or --owner")
 		}
 		return t.use(cmd.Context(), func(c *client.Client) error {
-			grant, err := c.Renew(cmd.Context(), ref, ttl.Value)
+			grant, err := c.RenewWithNote(cmd.Context(), ref, ttl.Value, *note)
 			if t.printReply(grant.Message, err); err == nil {
 				tell("renewed %s: %s left", ref.Key, display.Span(grant.Remaining.Duration()))
 			}

@@ -9,7 +9,7 @@ import (
 
 	"github.com/spf13/cobra"
 
-	"github.com/natslock/natslock/cmd/natslock/internal/units"
+	"github.com/natslock/natslock/internal/units"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
 )

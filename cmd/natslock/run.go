@@ -4,7 +4,9 @@ import (
 	"cmp"
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
+	"strings"
 
 	"github.com/spf13/cobra"
 	"golang.org/x/text/unicode/norm"
@@ -27,7 +29,7 @@ and are gone before the lease ends. Several keys are taken in sorted order, all 
 
 The command finds NATSLOCK_KEY, NATSLOCK_LEASE, NATSLOCK_TOKEN and NATSLOCK_PREVIOUS set for the
 first key given, with --pool also NATSLOCK_MEMBER, and every key's token in NATSLOCK_TOKENS.
---json prints on standard error.
+If the last holder's work failed, NATSLOCK_PREVIOUS_FAILED says how. --json prints on standard error.
 
 It exits as the command did, or with 75 if the lock was not obtained and 76 if it was lost.`,
 		Example: `  natslock run backup -- ./backup.sh
@@ -80,6 +82,10 @@ func delegate() error {
 func (r *lockRequest) run(cmd *cobra.Command, run *guardedRun) (err error) {
 	if run.opts, err = r.options(run.guard.LauncherPID); err != nil {
 		return err
+	}
+	if !cmd.Flags().Changed("note") { // not the arguments, which may be secret
+		name := filepath.Base(run.argv[0])
+		run.opts.Note = strings.ToValidUTF8(name[:min(len(name), protocol.MaxNoteBytes)], "")
 	}
 	// With no --ttl the lease would be all of --max-duration, and a host that died would keep the lock that long.
 	run.opts.TTL = cmp.Or(run.opts.TTL, protocol.DefaultTTL)

@@ -3,6 +3,7 @@ package main
 import (
 	"cmp"
 	"context"
+	"slices"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -30,6 +31,7 @@ It is for looking: to act only if a key is free, take it with --no-wait.`,
 	cmd.ValidArgsFunction = view.completeKey
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return view.use(cmd.Context(), func(c *client.Client) error {
+			view.lastEnd = func(key string) (protocol.Entry, bool) { return lastEnd(cmd.Context(), c, key) }
 			switch {
 			case *follow:
 				return view.follow(cmd.Context(), c, args[0])
@@ -45,7 +47,8 @@ It is for looking: to act only if a key is free, take it with --no-wait.`,
 
 type statusView struct {
 	*target
-	limit int
+	limit   int
+	lastEnd func(key string) (protocol.Entry, bool)
 }
 
 func (v *statusView) show(reply client.Message, err error) error {
@@ -56,11 +59,42 @@ func (v *statusView) show(reply client.Message, err error) error {
 	case v.json:
 		return printLines(display.JSON(reply.Raw))
 	}
-	err = printLines(display.Status(reply.Status(), time.Now())...)
+	lines := display.Status(reply.Status(), time.Now())
+	if len(reply.Holders) == 0 {
+		if last, found := v.lastEnd(reply.Key); found && !endedSince(last, reply.Previous) {
+			lines = slices.Insert(lines, 1, display.LastEnd(last, time.Now()))
+		} else if p := reply.Previous; p != nil {
+			lines = slices.Insert(lines, 1, display.LastEnd(protocol.Entry{Owner: p.Owner, Ended: p.Ended, Failed: p.Failed}, time.Now()))
+		}
+	}
+	err = printLines(lines...)
 	if reply.Incomplete {
 		say("some waiters are not listed: their sidecar did not answer, or they did not fit in the reply")
 	}
 	return err
+}
+
+// lastEndWithin keeps a history that does not work from holding up a status.
+const lastEndWithin = time.Second
+
+// lastEnd returns the history's newest entry about a grant of a key. It is a granted entry if that grant's end is unknown.
+func lastEnd(ctx context.Context, c *client.Client, key string) (last protocol.Entry, found bool) {
+	ctx, cancel := context.WithTimeout(ctx, lastEndWithin)
+	defer cancel()
+	for request := (protocol.Request{Op: protocol.OpHistory, Key: key}); ; {
+		page, _ := c.Call(ctx, request, nil) // the status is worth showing without it
+		if i := slices.IndexFunc(page.Entries, func(e protocol.Entry) bool { return e.Token != 0 }); i >= 0 {
+			return page.Entries[i], true
+		}
+		if request.After = page.Next; page.Next == "" {
+			return last, false
+		}
+	}
+}
+
+// endedSince reports whether the key's record knows of a later end than the history.
+func endedSince(last protocol.Entry, previous *protocol.Previous) bool {
+	return previous != nil && *previous != protocol.Previous{Owner: last.Owner, Ended: last.Ended, Failed: last.Failed}
 }
 
 func (v *statusView) follow(ctx context.Context, c *client.Client, key string) error {

@@ -13,7 +13,7 @@ import (
 
 	"github.com/natslock/natslock/cmd/natslock/internal/display"
 	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
-	"github.com/natslock/natslock/cmd/natslock/internal/units"
+	"github.com/natslock/natslock/internal/units"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
 )

@@ -20,6 +20,7 @@ type unlockRequest struct {
 	force, all   bool
 	unused       bool
 	note, prefix string
+	failed       string
 }
 
 func newUnlockCommand() *cobra.Command {
@@ -43,8 +44,9 @@ The holder may still be working: "natslock run" ends its command, and others may
 	cmd.Flags().BoolVar(&u.all, "all", false, "with --owner, release all that the owner holds")
 	cmd.Flags().Var(nonEmpty{&u.prefix}, "prefix", "with --all, only keys that begin with this")
 	cmd.Flags().BoolVar(&u.unused, "unused", false, "no work was done under the lock, so end its minimum hold too")
+	cmd.Flags().Var(nonEmpty{&u.failed}, "failed", "the work failed, and this says why to the next holder and the history")
 	cmd.Flags().BoolVar(&u.force, "force", false, "remove the holders, whoever they are")
-	cmd.Flags().StringVar(&u.note, "note", "", "with --force, `text` that says why, for the sidecar's log")
+	cmd.Flags().StringVar(&u.note, "note", "", "with --force, `text` that says why, for the sidecar's log and the history")
 	u.target = addTargetAndJSONFlags(cmd)
 	cmd.ValidArgsFunction, cmd.Args = u.completeKey, u.parse
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
@@ -67,6 +69,10 @@ func (u *unlockRequest) parse(cmd *cobra.Command, args []string) error {
 		return errors.New("--force takes no --lease or --owner; pick one holder with --token")
 	case u.force && u.unused:
 		return errors.New("leave out --unused: --force ends a minimum hold anyway")
+	case u.force && u.failed != "":
+		return errors.New("leave out --failed: after --force the next holder is warned anyway, and --note says why")
+	case u.unused && u.failed != "":
+		return errors.New("give --unused if no work was done, or --failed if it failed, not both")
 	case u.all && (u.ref.Lease != "" || u.ref.Token != 0):
 		return errors.New("--all takes no --lease or --token")
 	case everyKey && u.ref.Owner == "":
@@ -103,6 +109,10 @@ func (u *unlockRequest) unlock(ctx context.Context, c *client.Client, ref client
 	unlock := c.Unlock
 	if u.unused {
 		unlock = c.UnlockUnused
+	} else if u.failed != "" {
+		unlock = func(ctx context.Context, ref client.Ref) (client.Message, error) {
+			return c.UnlockFailed(ctx, ref, u.failed)
+		}
 	}
 	reply, err := unlock(ctx, ref)
 	u.printReply(reply, err)

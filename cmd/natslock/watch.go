@@ -17,7 +17,8 @@ func newWatchCommand() *cobra.Command {
 		Short: "Print a line whenever a lock is granted or ends",
 		Long: `Print a line whenever a lock is granted or ends, on any sidecar of the bucket, until Ctrl-C.
 
-It needs a sidecar's socket. It is best effort: it misses what happens while that sidecar restarts.`,
+A line that says "gap" marks where it may have missed something, as while its sidecar restarted.
+With --server it follows the history, so lines come up to 2 s late.`,
 		Example: "  natslock watch orders/",
 	}
 	var prefix string
@@ -25,9 +26,6 @@ It needs a sidecar's socket. It is best effort: it misses what happens while tha
 	t := addTargetAndJSONFlags(cmd)
 	cmd.ValidArgsFunction = t.completeKey
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		if t.server != "" {
-			return usage("watch needs a sidecar's socket; leave out --server, or use `natslock top`")
-		}
 		return t.use(cmd.Context(), func(c *client.Client) error { return t.watch(cmd.Context(), c, prefix) })
 	}
 	return cmd

@@ -45,11 +45,17 @@ groups:
         labels: { severity: info }
         annotations: { summary: "Someone forced a lock through {{ $labels.instance }}" }
 
+      # Every sidecar reports on its whole bucket, so one alert is enough for all of them.
       - alert: NatslockQueueStuck
-        expr: natslock_waiters > 0 and on (job, instance) increase(natslock_wait_seconds_count{result="success"}[15m]) == 0
-        for: 15m
+        expr: max by (job) (natslock_longest_stall_seconds) > 15 * 60
+        for: 1m
         labels: { severity: warning }
-        annotations: { summary: "Requests wait on {{ $labels.instance }}, and nothing is granted" }
+        annotations: { summary: "The queue of a key has not moved for 15 minutes; natslock top shows which" }
+
+      - alert: NatslockHistoryGap
+        expr: increase(natslock_history_dropped_total[10m]) > 0
+        labels: { severity: warning }
+        annotations: { summary: "{{ $labels.instance }} drops entries of the history; natslock doctor says why" }
 
       - alert: NatslockNoticesFail
         expr: increase(natslock_notices_failed_total[10m]) > 0

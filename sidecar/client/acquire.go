@@ -47,8 +47,14 @@ func (c *Client) acquire(ctx context.Context, req protocol.Request, opts Options
 // Renew makes a lease last for ttl from now; zero is the same length as last time. It never shortens a lease.
 // It returns [ErrNotHeld].
 func (c *Client) Renew(ctx context.Context, ref Ref, ttl time.Duration) (Grant, error) {
+	return c.RenewWithNote(ctx, ref, ttl, "")
+}
+
+// RenewWithNote is [Client.Renew] that also replaces the holder's note, to report progress. If the sidecar is too old
+// for that, it renews nothing and returns [errors.ErrUnsupported].
+func (c *Client) RenewWithNote(ctx context.Context, ref Ref, ttl time.Duration, note string) (Grant, error) {
 	req := ref.request(protocol.OpRenew)
-	req.TTL = millisUp(ttl)
+	req.TTL, req.Note = millisUp(ttl), note
 	answer, err := c.do(ctx, req)
 	if err != nil {
 		return Grant{}, err

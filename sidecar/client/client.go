@@ -4,6 +4,7 @@
 // context that ends before the lease does. [Client.Acquire] takes a lock that outlives the process,
 // to be ended by [Client.Unlock] from anywhere. [Client.TakeTicket] and [Client.Await] wait for a key
 // with no process running. [Client.Campaign] and [Client.Observe] elect a leader and find it.
+// [Client.History] says who held a key, and [Client.Explain] why somebody waits.
 // [Client.Call] sends one protocol request as it is.
 //
 // Every method but Call retries when a sidecar restarts or dies, for the request's own waiting time

@@ -109,7 +109,7 @@ func (l *Lock) Token() uint64 { return l.renewers[0].grant.Token }
 func (l *Lock) Member() string { return l.renewers[0].grant.Member }
 
 // Previous returns the first key's last holder, or nil where that is not known.
-// Unless it ended as released, the guarded work may be half done.
+// Unless it ended as released, and not as Failed, the guarded work may be half done.
 func (l *Lock) Previous() *protocol.Previous { return l.renewers[0].grant.Previous }
 
 // Unlock ends the lock's context, and unlocks the keys. It still tries, briefly, if ctx has already ended,
@@ -121,6 +121,24 @@ func (l *Lock) Unlock(ctx context.Context) error { return l.release(ctx, (*renew
 // if a lease named in [Options] held it before this Lock did, because work may have been done then.
 func (l *Lock) UnlockUnused(ctx context.Context) error {
 	return l.release(ctx, (*renewer).unlockUnused)
+}
+
+// UnlockFailed is [Lock.Unlock] for work that has failed, as in [Client.UnlockFailed].
+func (l *Lock) UnlockFailed(ctx context.Context, why string) error {
+	return l.release(ctx, func(r *renewer, ctx context.Context) error {
+		_, err := l.client.UnlockFailed(ctx, r.grant.Ref(), why)
+		return err
+	})
+}
+
+// SetNote replaces the note of each key, as [Client.RenewWithNote] does.
+func (l *Lock) SetNote(ctx context.Context, note string) error {
+	errs := []error{l.Err()}
+	for i := 0; i < len(l.renewers) && errs[0] == nil; i++ {
+		_, err := l.client.RenewWithNote(ctx, l.renewers[i].grant.Ref(), 0, note)
+		errs = append(errs, err)
+	}
+	return errors.Join(errs...)
 }
 
 func (l *Lock) release(ctx context.Context, unlock func(*renewer, context.Context) error) error {

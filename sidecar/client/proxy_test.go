@@ -16,17 +16,19 @@ import (
 
 // proxy stands between a client and the real sidecar.
 type proxy struct {
-	older     bool // it refuses cancel, unused, tickets and pools, as sidecars did before they had them
+	older     bool // it refuses the ops and fields that the first release lacked
 	loseLocks bool // lock requests take effect, but their answers never arrive
 }
 
 func (p proxy) refusal(req protocol.Request) []byte {
 	refused := &protocol.Error{Code: protocol.CodeInvalidRequest}
 	switch {
-	case p.older && (req.Op == protocol.OpCancel || req.Op == protocol.OpAwait):
+	case p.older && (req.Op == protocol.OpCancel || req.Op == protocol.OpAwait || req.Op == protocol.OpHistory || req.Op == protocol.OpExplain):
 		refused.Field, refused.Message = "op", "op must be one of lock, unlock, renew, force_unlock, status, list, watch"
 	case p.older && req.Unused:
 		refused.Field, refused.Message = "unused", `unlock has no field "unused"; it takes key, lease, owner, token`
+	case p.older && req.Failed != "":
+		refused.Field, refused.Message = "failed", `unlock has no field "failed"`
 	case p.older && req.Ticket:
 		refused.Field, refused.Message = "ticket", `lock has no field "ticket"`
 	case p.older && req.Pool != nil:

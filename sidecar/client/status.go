@@ -34,6 +34,7 @@ func (m Message) Status() protocol.Status {
 type Filter struct {
 	Prefix   string // only keys that begin with it
 	Owner    string // only locks that it holds
+	Waiter   string // only locks that it waits for, or has a ticket for; a sidecar may be too old for that
 	After    string // only keys that sort after it
 	PageSize int    // how many locks to ask for at a time; zero is 100
 }
@@ -60,6 +61,14 @@ func (c *Client) List(ctx context.Context, f Filter) iter.Seq2[protocol.Status, 
 
 // ListPage returns one page of a list: its Locks, its Unreadable keys, and in Next the After of the next page.
 func (c *Client) ListPage(ctx context.Context, f Filter) (Message, error) {
-	page, err := c.do(ctx, protocol.Request{Op: protocol.OpList, Prefix: f.Prefix, Owner: f.Owner, After: f.After, Limit: f.PageSize})
+	page, err := c.do(ctx, protocol.Request{Op: protocol.OpList, Prefix: f.Prefix, Owner: f.Owner, Waiter: f.Waiter, After: f.After, Limit: f.PageSize})
 	return page.Message, err
+}
+
+// Explain says why an owner waits for a key, or with no owner why the first waiter does. The reply has the Position,
+// which is 0 if there is no such waiter, the Holders, the Chain of who waits for whom, and Deadlock if that is a cycle.
+// It returns [errors.ErrUnsupported] if the sidecar is too old.
+func (c *Client) Explain(ctx context.Context, key, owner string) (Message, error) {
+	answer, err := c.do(ctx, protocol.Request{Op: protocol.OpExplain, Key: key, Owner: owner})
+	return answer.Message, err
 }

@@ -1,7 +1,9 @@
 package client
 
 import (
+	"cmp"
 	"context"
+	"strings"
 
 	"github.com/natslock/natslock/protocol"
 )
@@ -18,6 +20,18 @@ func (c *Client) Unlock(ctx context.Context, ref Ref) (Message, error) {
 func (c *Client) UnlockUnused(ctx context.Context, ref Ref) (Message, error) {
 	reply, err := c.unlock(ctx, ref.unusedRequest())
 	if refusesField(err, "unused") {
+		return c.Unlock(ctx, ref)
+	}
+	return reply, err
+}
+
+// UnlockFailed is [Client.Unlock] for work that has failed. The next holder and the history are told why, in at most
+// 256 bytes; a longer text is cut. A sidecar that is too old for that unlocks the grant and tells nobody.
+func (c *Client) UnlockFailed(ctx context.Context, ref Ref, why string) (Message, error) {
+	req := ref.request(protocol.OpUnlock)
+	req.Failed = cmp.Or(strings.ToValidUTF8(why[:min(len(why), protocol.MaxFailedBytes)], ""), "failed")
+	reply, err := c.unlock(ctx, req)
+	if refusesField(err, "failed") {
 		return c.Unlock(ctx, ref)
 	}
 	return reply, err
@@ -51,7 +65,7 @@ type Force struct {
 	Key   string
 	Token uint64
 	All   bool
-	Note  string // why, for the sidecar's log
+	Note  string // why, for the sidecar's log and the history
 }
 
 // ForceUnlock removes holders whatever their leases, and returns the reply that lists them as Holders.

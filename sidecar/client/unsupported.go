@@ -3,6 +3,7 @@ package client
 // This file names the cause when a sidecar, or the NATS set-up around it, is older than what the caller asks for.
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -28,7 +29,9 @@ func (e unsupportedError) Error() string { return e.why }
 func (e unsupportedError) Unwrap() []error { return []error{errors.ErrUnsupported, e.failure} }
 
 // isAddedOp reports whether the first release lacked op, and so may the permissions and exports written for it.
-func isAddedOp(op protocol.Op) bool { return op == protocol.OpAwait || op == protocol.OpCancel }
+func isAddedOp(op protocol.Op) bool {
+	return op == protocol.OpAwait || op == protocol.OpCancel || op == protocol.OpHistory || op == protocol.OpExplain
+}
 
 // unsupported returns an error that names the cause if err shows that the request cannot be served here, and else nil.
 func (c *call) unsupported(ctx context.Context, err error) error {
@@ -56,6 +59,7 @@ const followFeature = "following a key"
 var featureOfField = map[string]string{
 	"priority": "priorities", "supersede": "supersede", "pool": "pools", "weight": "weights", "grace_ms": "graces",
 	"limit": "a status with a limit", "changed_from": followFeature, "wait_ms": followFeature,
+	"waiter": "a list by waiter", "note": "a note on a renewal",
 }
 
 // lackedFeature names the feature whose field a sidecar does not know, or returns "". It reads the message, because
@@ -72,6 +76,6 @@ func tooOld(what string, refusal error) error {
 }
 
 func (c *call) statusIsServed(ctx context.Context) bool {
-	_, err := c.client.Call(ctx, protocol.Request{Op: protocol.OpStatus, Key: c.req.Key}, nil)
+	_, err := c.client.Call(ctx, protocol.Request{Op: protocol.OpStatus, Key: cmp.Or(c.req.Key, "any")}, nil)
 	return err == nil
 }

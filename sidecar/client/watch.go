@@ -2,16 +2,18 @@ package client
 
 import (
 	"context"
+	"encoding/json"
+	"time"
 
 	"github.com/natslock/natslock/protocol"
 )
 
 // Watch sends the granted and ended events of the keys with a prefix, from its return until ctx ends or
-// the client is closed; then it closes the channel. It is best effort: it misses what happens while
-// the sidecar restarts, or while the reader is far behind. Over NATS it returns [ErrInvalid].
+// the client is closed; then it closes the channel. A gap event says that some may have been missed, as while
+// the sidecar restarted. Over NATS it follows the history, so it fails as [Client.History] does, and events come up to 2 s late.
 func (c *Client) Watch(ctx context.Context, prefix string) (<-chan Message, error) {
 	if !c.onSocket() {
-		return nil, invalid("op", "watch works only on a sidecar's socket, not over NATS")
+		return c.watchHistory(ctx, prefix)
 	}
 	if c.ctx.Err() != nil {
 		return nil, ErrClosed
@@ -34,12 +36,50 @@ func (c *Client) Watch(ctx context.Context, prefix string) (<-chan Message, erro
 		for call := first; call.forward(ctx, events); {
 			call = own.newCall(req, nil)
 			call.retryEvery = maxPause
-			if _, err := call.run(ctx); err != nil {
+			if _, err := call.run(ctx); err != nil || !own.pass(ctx, eventOf(protocol.Entry{Event: protocol.EventGap, Time: time.Now()}), events) {
 				return
 			}
 		}
 	}()
 	return events, nil
+}
+
+func (c *Client) watchHistory(ctx context.Context, prefix string) (<-chan Message, error) {
+	if _, fault := (protocol.Request{Op: protocol.OpWatch, Prefix: prefix}).Checked(); fault != nil {
+		return nil, refusal(fault)
+	}
+	cursor, err := c.historyEnd(ctx)
+	if err != nil {
+		return nil, err
+	}
+	events := make(chan Message)
+	go func() {
+		defer close(events)
+		for entry, err := range c.FollowHistory(ctx, HistoryFilter{Prefix: prefix, PageSize: protocol.MaxHistoryLimit}, cursor) {
+			if err != nil || entry.Event != protocol.EventGaveUp && !c.pass(ctx, eventOf(entry), events) {
+				return
+			}
+		}
+	}()
+	return events, nil
+}
+
+// eventOf returns the event that a watch on the socket would have sent.
+func eventOf(e protocol.Entry) Message {
+	event := protocol.Reply{Event: e.Event, Key: e.Key, Owner: e.Owner, Token: e.Token, Ended: e.Ended, Time: e.Time.UTC().Truncate(time.Millisecond)}
+	raw, _ := json.Marshal(event) // its time came as JSON, or is now
+	return Message{Reply: event, Raw: raw}
+}
+
+// pass reports whether the watch's reader took an event.
+func (c *Client) pass(ctx context.Context, event Message, events chan<- Message) bool {
+	select {
+	case events <- event:
+		return true
+	case <-ctx.Done():
+	case <-c.ctx.Done():
+	}
+	return false
 }
 
 // forward passes events on, and returns true if it was the connection or the sidecar that ended the watch.
@@ -49,11 +89,7 @@ func (x *exchange) forward(ctx context.Context, events chan<- Message) bool {
 		if err != nil || d.Event == "" {
 			return err == nil
 		}
-		select {
-		case events <- d.Message:
-		case <-ctx.Done():
-			return false
-		case <-x.client.ctx.Done():
+		if !x.client.pass(ctx, d.Message, events) {
 			return false
 		}
 	}

@@ -63,6 +63,7 @@ func (d *Driver) admit() input {
 	in.backlog = in.backlog || len(d.requests.inbox) >= maxUnlisted
 	in.now, in.node, in.contenders, in.attachments, in.cleanup = d.timer.now, d.node, &d.contenders, d.attachments, d.cleanup
 	in.record, in.asOf, in.mayBeStale = d.snapshot.record, d.snapshot.asOf, d.mayBeStale()
+	in.expiryDue = d.expiryNeedsWrite()
 	in.key, in.awaits, in.parts, in.lastNotified = d.Key, &d.awaits, &d.parts, d.duty.notified
 	return in
 }
@@ -87,7 +88,7 @@ func (d *Driver) view() *rules.Draft {
 type lazyView struct {
 	driver *Driver
 	draft  *rules.Draft
-	shown  *protocol.Status
+	shown  *protocol.Reply
 }
 
 func (v *lazyView) get() *rules.Draft {
@@ -97,9 +98,13 @@ func (v *lazyView) get() *rules.Draft {
 	return v.draft
 }
 
-func (v *lazyView) status() protocol.Status {
+func (v *lazyView) status() protocol.Reply {
 	if v.shown == nil {
-		v.shown = new(v.get().Status(v.driver.Key))
+		s := v.get().Status(v.driver.Key)
+		v.shown = &protocol.Reply{
+			Result: protocol.ResultSuccess, Holders: s.Holders, Waiters: s.Waiters, WaiterCount: s.WaiterCount, TicketCount: s.TicketCount,
+			Version: s.Version, Previous: rules.ShowPrevious(v.get().Last.Previous),
+		}
 	}
 	return *v.shown
 }

@@ -178,7 +178,22 @@ func (d *Driver) answer(r *Request, reply protocol.Reply) {
 	if r.contender != nil && d.contenders.leave(r, d.node) {
 		d.cleanup.planGiveBack(&r.contender.grant, d.timer.now, max(r.LeaseLength()+r.Grace.Duration(), r.MinHold.Duration()))
 	}
+	if r.queues() && r.contender != nil && r.contender.place == nil && !r.contender.succeeded && (r.started || reply.Error == nil) {
+		d.out.Transitions = append(d.out.Transitions, d.gaveUp(r, &reply))
+	}
 	d.tell(r, reply)
+}
+
+// gaveUp describes a place in the queue whose last request has ended without the key.
+func (d *Driver) gaveUp(r *Request, reply *protocol.Reply) rules.Transition {
+	t := rules.Transition{
+		Event: record.GaveUp, Owner: r.Owner, Note: r.Note, Revision: d.snapshot.highest, At: d.node.Clock.At(d.timer.now).Middle(),
+		Queued: d.timer.now.Sub(r.contender.arrived), State: reply.State, Reason: reply.Reason,
+	}
+	if reply.Error != nil {
+		t.State, t.Reason = protocol.StateCancelled, protocol.ReasonUnavailable
+	}
+	return t
 }
 
 func (d *Driver) tell(r *Request, reply protocol.Reply) {

@@ -23,6 +23,8 @@ type contender struct {
 	ofOwner  record.Lease  // see ownersLeases
 	arrived  clock.Instant // of the request that queued it
 	named    bool          // it has supersede, and an acknowledged write has named it as the newest
+
+	succeeded bool // one of its requests has been told of a grant since it was queued
 }
 
 // ownersLeases returns what a cancel by the contender's owner stores. It is a digest, so it is worked out only once.
@@ -64,8 +66,9 @@ func (cs *contenders) join(r *Request, node *Node, now clock.Instant) (differs s
 	r.contender, c.requests = c, append(c.requests, r)
 	if r.queues() && c.place == nil {
 		c.Priority, c.Supersede, c.arrived = r.Priority, r.Supersede, r.arrived // the lease's first request may not have queued
+		c.succeeded = false
 		cs.enqueue(c, node.Clock.At(r.arrived).Middle())
-		node.Waiters++
+		node.addWaiter(c, r.Key)
 		if r.Events {
 			cs.listBy = earliest(cs.listBy, now.Add(listWithEventsWithin))
 		}
@@ -127,7 +130,7 @@ func (cs *contenders) leave(r *Request, node *Node) (last bool) {
 	c.requests = slices.DeleteFunc(c.requests, func(other *Request) bool { return other == r })
 	if c.place != nil && !slices.ContainsFunc(c.requests, (*Request).queues) {
 		cs.dequeue(c)
-		node.Waiters--
+		node.removeWaiter(c)
 	}
 	if len(c.requests) == 0 {
 		delete(cs.byLease, r.lease)

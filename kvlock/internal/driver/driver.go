@@ -25,14 +25,14 @@ type Output struct {
 	IO          *IO                // start it, and report with Done within IOTimeout
 	Yield       *Yield             // tell the other sidecars
 	Messages    []Message          // send them, in order
-	Transitions []rules.Transition // what this sidecar's acknowledged writes have done
-	Tickets     rules.TicketCounts // the same, to tickets
+	Transitions []rules.Transition // what this sidecar's writes have done, and which of its waiters gave up
+	Tickets     rules.TicketCounts // what its acknowledged writes have done to tickets
 	Notices     []rules.Notice     // send them
 
 	Wake    clock.Instant // step again by then
 	Blocked bool          // step again as soon as I/O may start
 	Urgent  bool          // the I/O is for holders or waiters, who should not wait behind new requests
-	Idle    bool          // the driver has nothing to do before Wake; if that is clock.Never, it may be dropped
+	Idle    bool          // the driver has nothing to do before Wake; if that is clock.Never, it may be dropped; see also OnlyExpiry
 }
 
 // Message is a reply or an event, and where it goes.
@@ -58,6 +58,8 @@ type Driver struct {
 	duty        duty        // the timers and notices of tickets
 	store       storeIO     // the read or write in flight, and the pause after a failure
 	cleanup     cleanup     // what must still be written for requests that have gone
+	doubts      doubts      // the transitions of writes that may have landed
+	expiry      Expiry      // the next lease to end, if this sidecar wrote the key last
 	yields      yields      // which sidecar should write next
 	stopped     bool
 }
@@ -88,7 +90,7 @@ func (d *Driver) Withdraw(now clock.Instant, r *Request) {
 
 // Stop ends the lock requests, the other waits and the renewals, and releases no grant that a client knows of. Other requests are finished as usual.
 func (d *Driver) Stop(now clock.Instant, why string) {
-	d.timer.now, d.stopped, d.duty.wake = now, true, clock.Never
+	d.timer.now, d.stopped, d.duty.wake, d.expiry = now, true, clock.Never, Expiry{}
 	d.failOpen((*Request).waitsOnKey, protocol.CodeUnavailable, why)
 	d.attachments.removeAll()
 }

@@ -16,6 +16,7 @@ type input struct {
 	record     *record.Record
 	asOf       clock.Instant // as in snapshot
 	mayBeStale bool
+	expiryDue  bool // see expiry.go
 
 	changes     []*Request // unlock, renew, force_unlock and cancel, in order of arrival
 	locks       []*Request // the lock requests that are owed a verdict; the rest of the queue gets one only if granted
@@ -85,7 +86,7 @@ type verdict struct {
 func fold(in input) *plan {
 	p := &plan{
 		input: in, draft: in.node.draft(in.record, in.now), timer: timer{now: in.now, wake: clock.Never},
-		write: in.mayBeStale || in.cleanup.needsWrite(), read: in.needsRead,
+		write: in.mayBeStale || in.expiryDue || in.cleanup.needsWrite(), read: in.needsRead,
 	}
 	p.draft.Stored, p.draft.ReadOnlyParts = in.parts.stored, in.node.NoBatches
 	p.giveBackPlanned()
@@ -143,6 +144,9 @@ func (p *plan) termsOf(r *Request) rules.Terms {
 		terms.TTL, terms.MaxDuration, terms.MinHold = r.LeaseLength(), r.MaxDuration.Duration(), r.MinHold.Duration()
 		terms.CreatedBy = r.contender.grant.id
 	}
+	if r.Op == protocol.OpLock && r.started {
+		terms.Queued = p.now.Sub(r.contender.requests[0].arrived)
+	}
 	return terms
 }
 
@@ -152,7 +156,7 @@ func (p *plan) succeed(kind verdictKind, r *Request, h *record.Holder) {
 		Member: h.Member,
 	}
 	if kind != renewed {
-		reply.Previous = rules.ShowPrevious(h)
+		reply.Previous = rules.ShowPrevious(h.Previous)
 	}
 	p.write = true
 	p.verdicts = append(p.verdicts, verdict{kind: kind, request: r, reply: reply, validUntil: p.now.Add(p.draft.Remaining(h))})

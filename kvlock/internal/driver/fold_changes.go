@@ -1,10 +1,14 @@
 package driver
 
 import (
+	"cmp"
+
 	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
 	"github.com/natslock/natslock/protocol"
 )
+
+const unlockedWhileBound = "unlocked by owner while bound to another connection"
 
 // foldChange folds an unlock, renew, force_unlock or cancel. Each is written even if it finds nothing to
 // change, since only an acknowledged write shows that the snapshot was not stale.
@@ -51,10 +55,14 @@ func (p *plan) unlock(r *Request, selector rules.Selector) {
 	h := matched[0]
 	reply := protocol.Reply{Result: protocol.ResultSuccess, State: protocol.StateFinished, Owner: h.Owner, Token: h.Token}
 	p.remove(r, &removal{tokens: []uint64{h.Token}, lease: h.Lease, reply: reply})
+	cause := rules.Cause{ID: r.id, Failed: r.Failed}
+	if r.lease == "" && h.Binding != "" && h.Binding != r.session.id { // its client is alive, and may be at work
+		cause.Failed, cause.Origin = cmp.Or(r.Failed, unlockedWhileBound), r.session.Origin
+	}
 	if r.Unused {
-		p.draft.UnlockUnused(h, r.id)
+		p.draft.UnlockUnused(h, cause)
 	} else {
-		p.draft.Unlock(h, r.id)
+		p.draft.Unlock(h, cause)
 	}
 }
 
@@ -74,7 +82,7 @@ func (p *plan) force(r *Request, selector rules.Selector) {
 		forced.tokens = append(forced.tokens, h.Token)
 	}
 	p.remove(r, forced)
-	p.draft.Force(matched, r.id)
+	p.draft.Force(matched, rules.Cause{ID: r.id, Origin: r.session.Origin, ForceNote: r.Note})
 }
 
 func (p *plan) remove(r *Request, removal *removal) {

@@ -47,7 +47,7 @@ func (u *unannounced) foundAbsent() { u.written = false }
 // announced is called just before one of a contender's requests is answered success. The others go on under
 // a new id, so that their end cannot give back the grant that is now known.
 func (c *contender) announced(node *Node) {
-	c.grant.written = false
+	c.grant.written, c.succeeded = false, true
 	if len(c.requests) > 1 {
 		c.grant.id = node.id(node.nextSerial())
 	}

@@ -169,6 +169,9 @@ func (d *Driver) writeDone(op *operation, result Result) {
 	if result.Outcome == OK || result.Outcome == Unknown { // if it has landed, these tickets are gone, and no later write notifies them
 		d.out.Notices = append(d.out.Notices, op.plan.draft.Notices...)
 	}
+	if result.Outcome == Refused || result.Outcome == Unknown {
+		d.doubts.add(op, result.Outcome)
+	}
 	switch result.Outcome {
 	case Refused:
 		d.store.refused(now, expected)
@@ -180,7 +183,7 @@ func (d *Driver) writeDone(op *operation, result Result) {
 		d.store.backoff, d.store.refusedAt, d.contenders.listBy = 0, 0, 0
 		d.yields.finish(&d.out, d.node.ID)
 		d.cleanup.written(&op.plan.cleanup, op.plan.hasQueue)
-		d.out.Transitions = append(d.out.Transitions, op.plan.draft.Transitions...)
+		d.reportWritten(op, result.Revision)
 		if c := op.plan.named; c != nil && !c.tooLateToSupersede(now) {
 			c.named = true
 		}
@@ -189,6 +192,7 @@ func (d *Driver) writeDone(op *operation, result Result) {
 		op.record.SetRevision(result.Revision)
 		d.parts.written(op.io.Parts, op.record, op.sent)
 		d.snapshot.setWritten(op.record, op.io.Value, op.sent)
+		d.watchExpiry(op.record)
 		d.snapshotChanged()
 		d.answerFromWrite(op.plan)
 	}
@@ -196,6 +200,8 @@ func (d *Driver) writeDone(op *operation, result Result) {
 
 // snapshotChanged tells the connections whose grants the new record no longer has, and looks after its tickets.
 func (d *Driver) snapshotChanged() {
+	d.reviewDoubts()
+	d.reviewExpiry()
 	if d.snapshot.record.Tickets.Any() || d.duty.wake != clock.Never {
 		d.reviewDuty()
 	}

@@ -31,7 +31,8 @@ type Node struct {
 
 	Peers map[string]bool // the ids of the other sidecars that serve tickets and are alive
 
-	Waiters int // queued on all keys
+	Waiters int                              // queued on all keys
+	waitsOf map[string]map[*contender]string // the key of each waiter that has an owner, by owner
 
 	serial      uint64
 	lastTrouble clock.Instant

@@ -17,11 +17,11 @@ type observers struct {
 }
 
 // serveStatus answers a new status, or lets it wait. It returns false if that needs a fresher snapshot.
-func (d *Driver) serveStatus(r *Request, status func() protocol.Status) bool {
+func (d *Driver) serveStatus(r *Request, status func() protocol.Reply) bool {
 	obs, fresh := &d.observers, d.freshSince(r.arrived)
 	if waits := r.due > d.timer.now && (fresh || len(obs.open) > 0) && r.ChangedFrom == status().Version; !waits {
 		if fresh {
-			d.answer(r, statusReply(status()))
+			d.answer(r, status())
 		}
 		return fresh
 	}
@@ -38,7 +38,7 @@ func (d *Driver) serveStatus(r *Request, status func() protocol.Status) bool {
 
 // serveObservers answers those whose key has changed, or whose time is up. It returns false if that needs a
 // fresher snapshot: a lease that looks expired may have been renewed by a write whose hint was lost.
-func (d *Driver) serveObservers(status func() protocol.Status) bool {
+func (d *Driver) serveObservers(status func() protocol.Reply) bool {
 	obs := &d.observers
 	if len(obs.open) == 0 {
 		return true
@@ -48,7 +48,7 @@ func (d *Driver) serveObservers(status func() protocol.Status) bool {
 			return false
 		}
 		for _, r := range slices.SortedFunc(maps.Keys(obs.open), bySerial) {
-			d.answer(r, statusReply(status()))
+			d.answer(r, status())
 		}
 		return true
 	}
@@ -58,16 +58,10 @@ func (d *Driver) serveObservers(status func() protocol.Status) bool {
 		switch {
 		case r.Op != protocol.OpStatus:
 		case d.freshSince(max(r.arrived, r.due.Add(-2*DefaultPoll))):
-			d.answer(r, statusReply(status()))
+			d.answer(r, status())
 		default:
 			fresh = false
 		}
 	}
 	return fresh
-}
-
-func statusReply(s protocol.Status) protocol.Reply {
-	return protocol.Reply{
-		Result: protocol.ResultSuccess, Holders: s.Holders, Waiters: s.Waiters, WaiterCount: s.WaiterCount, TicketCount: s.TicketCount, Version: s.Version,
-	}
 }

@@ -10,6 +10,8 @@ import (
 
 // Session is one client connection, or all the clients that have none.
 type Session struct {
+	Origin string // where its requests come from, in words
+
 	id        string
 	pid       int
 	connected bool // its requests start in order, and it can have bound grants and lost events
@@ -28,7 +30,7 @@ func (n *Node) NewConnection(pid int) *Session {
 
 // NewConnectionless returns a session for clients whose end the sidecar cannot see.
 func (n *Node) NewConnectionless(pid int) *Session {
-	return &Session{id: n.id(n.nextSerial()), pid: pid, open: map[*Request]*Driver{}, attached: map[*attachment]*Driver{}}
+	return &Session{Origin: n.Name, id: n.id(n.nextSerial()), pid: pid, open: map[*Request]*Driver{}, attached: map[*attachment]*Driver{}}
 }
 
 // Unstarted returns how many of the session's requests have yet to reach the store.

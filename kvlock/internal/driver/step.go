@@ -31,21 +31,25 @@ func (d *Driver) Step(now clock.Instant, freeIO int) Output {
 		} else if len(d.requests.open) == 0 && d.store.inFlight == nil {
 			d.cleanup.expire(now)
 		}
+		d.prepareExpiry()
 		again = d.store.inFlight == nil && d.busy() && d.work()
 	}
 	return d.takeOutput()
 }
 
 func (d *Driver) takeOutput() Output {
+	idle := d.store.inFlight == nil && !d.busy()
+	if idle {
+		d.abandonDoubts()
+	}
 	out := d.out
 	d.out = Output{}
-	out.Wake = min(d.timer.wake, d.requests.nextWake())
+	out.Wake = min(d.timer.wake, d.requests.nextWake(), d.expiryWake())
 	if d.duty.wake > d.timer.now {
 		out.Wake = min(out.Wake, d.duty.wake)
 	}
 	out.Urgent = len(d.attachments) > 0 || d.requests.anyStarted() || d.cleanup.any()
-	out.Idle = d.store.inFlight == nil && !d.busy()
-	if out.Idle {
+	if out.Idle = idle; idle {
 		d.parts = parts{} // they would be out of date by the next request
 	}
 	out.Listen = d.store.contested || d.store.writes >= listenAfterWrites || d.awaitsChange()
@@ -53,7 +57,7 @@ func (d *Driver) takeOutput() Output {
 }
 
 func (d *Driver) busy() bool {
-	return len(d.requests.open) > 0 || len(d.attachments) > 0 || d.cleanup.any() || d.duty.wake <= d.timer.now
+	return len(d.requests.open) > 0 || len(d.attachments) > 0 || d.cleanup.any() || d.duty.wake <= d.timer.now || d.expiryDue()
 }
 
 // awaitsChange reports whether a client of this sidecar is waiting for another sidecar's write.
@@ -114,7 +118,7 @@ func (d *Driver) carryOut(p *plan) (again bool) {
 func (d *Driver) refuseUnreadable() {
 	d.failOpen(func(r *Request) bool { return r.arrived <= d.snapshot.asOf }, protocol.CodeInternal,
 		"the stored record of this key cannot be read, as "+d.snapshot.err.Error())
-	d.cleanup, d.duty = cleanup{}, duty{wake: clock.Never}
+	d.cleanup, d.duty, d.expiry = cleanup{}, duty{wake: clock.Never}, Expiry{}
 	if len(d.requests.open) > 0 {
 		d.read()
 	}

@@ -9,9 +9,6 @@ import (
 	"github.com/natslock/natslock/kvlock/internal/rules"
 )
 
-// Gap is the event of a transition that stands for others which may have been missed. It is never stored.
-const Gap record.Event = "gap"
-
 // Cursor follows one key, and reports each transition once, in order.
 type Cursor struct {
 	revision uint64                    // the transitions up to here have been reported, or are not wanted
@@ -29,7 +26,7 @@ func (c *Cursor) Advance(r *record.Record, now clock.Interval) (transitions []ru
 	if c.live == nil {
 		transitions = c.start(r, now)
 	} else if r.Log.Since > c.revision {
-		transitions = append(transitions, rules.Transition{Event: Gap})
+		transitions = append(transitions, rules.Transition{Event: record.Gap})
 	}
 	// What the log lacks came before all that it has.
 	transitions = slices.Concat(transitions, c.unloggedEndings(r, now), c.unloggedGrants(r, now), c.replayLog(r))

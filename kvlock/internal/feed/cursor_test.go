@@ -44,10 +44,10 @@ func grant(owners ...string) func(*rules.Draft) {
 }
 
 func unlock(owner string) func(*rules.Draft) {
-	return func(d *rules.Draft) { d.Unlock(d.ByLease(record.Lease(owner)), "unlock") }
+	return func(d *rules.Draft) { d.Unlock(d.ByLease(record.Lease(owner)), rules.Cause{ID: "unlock"}) }
 }
 
-func forceAll(d *rules.Draft) { d.Force(d.MatchForce(rules.Selector{}), "force") }
+func forceAll(d *rules.Draft) { d.Force(d.MatchForce(rules.Selector{}), rules.Cause{ID: "force"}) }
 
 func expect(t *testing.T, transitions []rules.Transition, want string) {
 	t.Helper()
@@ -124,7 +124,7 @@ func TestReportsPairUpWhateverIsMissed(t *testing.T) {
 		take := func(transitions []rules.Transition) {
 			for _, tr := range transitions {
 				switch i := slices.Index(open, tr.Token); {
-				case tr.Event == Gap:
+				case tr.Event == record.Gap:
 				case tr.Event == record.Granted && i < 0 && !slices.Contains(closed, tr.Token):
 					open = append(open, tr.Token)
 				case tr.Event == record.Ended && i >= 0:
@@ -141,7 +141,7 @@ func TestReportsPairUpWhateverIsMissed(t *testing.T) {
 				case move == 0:
 					forceAll(d)
 				case move < 4 && len(live) > 0:
-					d.Unlock(live[random.IntN(len(live))], "unlock")
+					d.Unlock(live[random.IntN(len(live))], rules.Cause{ID: "unlock"})
 				default:
 					grant(fmt.Sprint("o", n))(d)
 				}

@@ -6,6 +6,7 @@ package feed
 import (
 	"slices"
 
+	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
 )
@@ -25,6 +26,20 @@ func Ending(r *record.Record, token uint64) rules.Transition {
 		end = r.Ended[0]
 	}
 	return rules.Transition{Event: record.Ended, Token: token, How: end.How, By: end.By}
+}
+
+// When returns the time of a transition as far as the record still has it, and else 0.
+func When(r *record.Record, t rules.Transition) clock.Time {
+	if end, found := r.Ended.Of(t.Token); found && t.Event == record.Ended {
+		return end.At
+	}
+	switch i := slices.IndexFunc(r.Holders, func(h record.Holder) bool { return h.Token == t.Token }); {
+	case i >= 0 && t.Event == record.Granted:
+		return r.Holders[i].GrantedAt
+	case i >= 0 && t.How == record.Expired:
+		return r.Holders[i].EndsAt
+	}
+	return 0
 }
 
 // forcedMoreThanListed reports whether one forced unlock that is not in the log has filled the list of

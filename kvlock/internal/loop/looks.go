@@ -65,3 +65,26 @@ func (l *Loop) Queue(name string, limit int) record.Queue {
 	}
 	return record.Queue{ID: l.config.ID}
 }
+
+// WaitsOf returns up to limit of an owner's waiters on this sidecar, and whether those are all.
+func (l *Loop) WaitsOf(owner string, limit int) (waits []driver.Wait, all bool) {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	for w := range l.node.WaitsOf(owner) {
+		if len(waits) == limit {
+			return waits, false
+		}
+		waits = append(waits, w)
+	}
+	return waits, true
+}
+
+// WaitersBefore counts this sidecar's waiters for a key that are ahead of a rank.
+func (l *Loop) WaitersBefore(name string, rank record.Rank) int {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	if k := l.keys.byName[name]; k != nil {
+		return k.WaitersBefore(rank)
+	}
+	return 0
+}

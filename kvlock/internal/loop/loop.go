@@ -27,7 +27,7 @@ type Config struct {
 	Log      *slog.Logger
 
 	Replies      *serial.Queue                          // makes every call to a client's code
-	OnTransition func(key string, t rules.Transition)   // called through Replies, for what this sidecar has written
+	OnTransition func(key string, t *rules.Transition)  // called through Replies, with those of driver.Output
 	OnLooks      func(view *rules.Draft, looks []*Look) // called through Replies; view is nil if none succeeded
 
 	Notify        func(key string, notice rules.Notice) // must not block
@@ -53,7 +53,8 @@ type Loop struct {
 	mu        sync.Mutex // guards all below; whatever steps a driver takes it through update
 	node      driver.Node
 	keys      table
-	timers    timers
+	timers    timers[*key]
+	sleepers  sleepers
 	scheduler scheduler
 	listener  listener
 	adopted   lane // for the keys that no session has asked about
@@ -67,11 +68,13 @@ type Loop struct {
 func Start(config Config) *Loop {
 	l := &Loop{
 		config: config, coarse: make(chan struct{}, 1), node: driver.Node{ID: config.ID, Name: config.Name},
-		keys: table{byName: map[string]*key{}}, timers: newTimers(), listener: newListener(config.Store), waits: map[*wait]struct{}{},
+		keys: table{byName: map[string]*key{}}, timers: newTimers[*key](), listener: newListener(config.Store), waits: map[*wait]struct{}{},
+		sleepers: sleepers{byName: map[string]*sleeper{}, timers: newTimers[*sleeper]()},
 	}
 	l.life, l.end = context.WithCancel(context.Background())
 	l.workers = workers{life: l.life, running: &l.background, jobs: make(chan func())}
 	l.background.Go(l.runTimers)
+	l.background.Go(l.runSleepers)
 	l.background.Go(l.runHints)
 	return l
 }
@@ -124,7 +127,7 @@ func (l *Loop) Adopt(keys []string) {
 	for _, name := range keys {
 		l.update(func() {
 			if l.refusal == "" {
-				k := l.keys.get(&l.node, name)
+				k := l.key(name)
 				k.scheduled.usual = cmp.Or(k.scheduled.usual, &l.adopted)
 				k.Adopt()
 				l.step(k)

@@ -31,10 +31,12 @@ type Session struct {
 }
 
 // NewSession returns a session of the kind that create makes: driver.Node's NewConnection or NewConnectionless.
-func (l *Loop) NewSession(create func(*driver.Node, int) *driver.Session, pid int) *Session {
+func (l *Loop) NewSession(create func(*driver.Node, int) *driver.Session, pid int, origin string) *Session {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	return &Session{loop: l, requests: create(&l.node, pid)}
+	s := &Session{loop: l, requests: create(&l.node, pid)}
+	s.requests.Origin = origin
+	return s
 }
 
 // Submit hands a checked request to its key's driver.
@@ -45,7 +47,7 @@ func (s *Session) Submit(request protocol.Request, send func(protocol.Reply)) (w
 			refusal = SessionEnded
 		}
 		if refusal == "" {
-			withdraw = s.start(l.keys.get(&l.node, request.Key), request, send)
+			withdraw = s.start(l.key(request.Key), request, send)
 		}
 	})
 	return withdraw, refusal

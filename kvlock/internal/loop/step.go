@@ -14,8 +14,8 @@ func (l *Loop) runTimers() {
 			// The mutex is taken for one key at a time, so that many timers at once hold up no request.
 			for due := true; due && l.life.Err() == nil; {
 				l.update(func() {
-					k := l.timers.nextDue(Now())
-					if due = k != nil; due {
+					var k *key
+					if k, due = l.timers.nextDue(Now()); due {
 						l.step(k)
 					}
 				})
@@ -109,7 +109,10 @@ func (l *Loop) stepWith(k *key, freeIO int) {
 // retire drops an idle driver. One that has a timer to keep for tickets stays, with nothing else in its memory.
 func (l *Loop) retire(k *key) {
 	wake := k.idle.wake
-	if wake == clock.Never {
+	if expiry, only := k.OnlyExpiry(); only || wake == clock.Never {
+		if only {
+			l.sleepers.add(k.Key, expiry, wake)
+		}
 		l.drop(k)
 		return
 	}
@@ -125,8 +128,8 @@ func (l *Loop) queueReplies(k *key, out *driver.Output) {
 		return
 	}
 	l.config.Replies.Add(func() {
-		for _, t := range transitions {
-			l.config.OnTransition(k.Key, t)
+		for i := range transitions {
+			l.config.OnTransition(k.Key, &transitions[i])
 		}
 		for i := range messages {
 			messages[i].Send(messages[i].Reply)

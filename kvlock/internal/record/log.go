@@ -17,6 +17,8 @@ type Event string
 const (
 	Granted Event = "granted"
 	Ended   Event = "ended"
+	GaveUp  Event = "gave_up" // never in the log, as it changes no grant
+	Gap     Event = "gap"     // never in the log; it stands for transitions that may have been missed
 )
 
 // Entry is one transition, of one grant or of several at once.

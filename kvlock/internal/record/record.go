@@ -86,6 +86,7 @@ type Holder struct {
 	EndsAt    clock.Time `json:"ends_at"` // only grows, and never passes HardEnd
 	HardEnd   clock.Time `json:"hard_end,omitzero"`
 	HoldUntil clock.Time `json:"hold_until,omitzero"` // the end of the minimum hold
+	RenewedAt clock.Time `json:"renewed_at,omitzero"` // safe to lose
 
 	GraceUntil clock.Time `json:"grace_until,omitzero"` // set when the grant expires or is disconnected
 	Member     string     `json:"member,omitzero"`
@@ -97,6 +98,7 @@ type Holder struct {
 	// client has it. driver/giveback.go explains its use.
 	CreatedBy string  `json:"stamp,omitzero"`
 	Ended     Ending  `json:"ended,omitzero"`
+	Failed    string  `json:"failed,omitzero"` // as in Previous
 	Unknown   Unknown `json:",embed"`
 }
 
@@ -115,6 +117,7 @@ const (
 type Previous struct {
 	Owner   string  `json:"owner,omitzero"`
 	Ended   Ending  `json:"ended"`
+	Failed  string  `json:"failed,omitzero"` // why its work failed; safe to lose
 	Unknown Unknown `json:",embed"`
 }
 

@@ -4,16 +4,17 @@ import "unicode/utf8"
 
 // The most that the field names, numbers and ids of an object take in a stored record.
 const (
-	holderOverhead = 576
+	holderOverhead = 640
 	waiterOverhead = 112
 	ticketOverhead = 336
 
 	schedulingOverhead = 160
 )
 
-// MaxBytes returns the most that the holder can take in a stored record, however it is renewed or ended.
+// MaxBytes returns the most that the holder can take in a stored record, for as long as it gets no new text.
 func (h *Holder) MaxBytes() int {
-	return holderOverhead + h.maxBytes() + textBytes(h.Member) + textBytes(h.Previous.Owner) + len(h.Unknown)
+	return holderOverhead + h.maxBytes() + TextBytes(h.Member) + TextBytes(h.Failed) +
+		TextBytes(h.Previous.Owner) + TextBytes(h.Previous.Failed) + len(h.Unknown)
 }
 
 // MaxBytes returns the most that the waiter can take in a stored record.
@@ -21,19 +22,19 @@ func (w *Waiter) MaxBytes() int { return waiterOverhead + w.maxBytes() }
 
 // MaxBytes returns the most that the ticket can take in a stored record or page.
 func (t *Ticket) MaxBytes() int {
-	return ticketOverhead + t.maxBytes() + textBytes(t.Member) + textBytes(t.Sidecar) + len(t.Unknown)
+	return ticketOverhead + t.maxBytes() + TextBytes(t.Member) + TextBytes(t.Sidecar) + len(t.Unknown)
 }
 
 func (r *Requester) maxBytes() int {
-	size := textBytes(r.Owner) + textBytes(r.Note)
+	size := TextBytes(r.Owner) + TextBytes(r.Note)
 	if r.NeedsScheduling() {
-		size += schedulingOverhead + textBytes(r.Pool)
+		size += schedulingOverhead + TextBytes(r.Pool)
 	}
 	return size
 }
 
-// textBytes allows for the characters that JSON escapes.
-func textBytes(text string) int {
+// TextBytes returns what a text takes in a record. It allows for the characters that JSON escapes.
+func TextBytes(text string) int {
 	size := len(text)
 	for _, c := range text {
 		if c == '"' || c == '\\' {

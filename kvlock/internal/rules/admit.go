@@ -7,10 +7,13 @@ import (
 )
 
 // maxHolderBytes is the size of a stored holder whose texts are all at their limits, and all need escaping.
-const maxHolderBytes = 6*(2*protocol.MaxOwnerBytes+protocol.MaxNoteBytes) + 2*protocol.MaxMemberBytes + 1200
+const maxHolderBytes = 6*(2*protocol.MaxOwnerBytes+protocol.MaxNoteBytes) + 2*protocol.MaxMemberBytes + 1300
+
+// maxFailureBytes is how much more it takes if its work and that of the holder before it have failed.
+const maxFailureBytes = 2 * 6 * protocol.MaxFailedBytes
 
 // maxGrowthOnGrant is how much larger a holder can be than the ticket that it was.
-const maxGrowthOnGrant = 6*protocol.MaxOwnerBytes + 256
+const maxGrowthOnGrant = 6*protocol.MaxOwnerBytes + 336
 
 // occupancy is a set of requesters, reduced to what decides whether they can all hold the key at once.
 type occupancy struct {
@@ -61,7 +64,7 @@ func everyHolder(*record.Holder) bool { return true }
 // a turn counts as the holder that it may become.
 func (d *Draft) hasBytesForHolder() bool {
 	left := d.MaxBytes*3/4 - maxHolderBytes
-	if d.MaxBytes == 0 || len(d.Holders)*maxHolderBytes <= left && len(d.Tickets.Front) == 0 {
+	if d.MaxBytes == 0 || len(d.Holders)*(maxHolderBytes+maxFailureBytes) <= left && len(d.Tickets.Front) == 0 {
 		return true
 	}
 	taken := len(d.Holders) > 0
@@ -74,6 +77,19 @@ func (d *Draft) hasBytesForHolder() bool {
 		}
 	}
 	return left >= 0 || !taken
+}
+
+// hasBytesForText reports whether a holder may get a longer text than it was admitted with.
+func (d *Draft) hasBytesForText() bool {
+	return len(d.Holders) <= 1 && !d.Tickets.Any() || d.hasBytesForHolder()
+}
+
+// storedFailure returns what a holder can store of why some work failed. In a full record that is only the fact.
+func (d *Draft) storedFailure(why string) string {
+	if why == "" || d.hasBytesForText() {
+		return why
+	}
+	return "failed"
 }
 
 // Admits reports whether a requester fits beside the holders and every waiter that is ahead of its place.

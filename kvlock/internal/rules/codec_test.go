@@ -103,13 +103,13 @@ func FuzzDecode(f *testing.F) {
 		draft.Status("k")
 		draft.Refusal(record.Requester{Shared: true})
 		draft.DropOverdue("own")
-		draft.Force(draft.MatchForce(Selector{}), "by")
+		draft.Force(draft.MatchForce(Selector{}), Cause{ID: "by"})
 		draft.Grant(Terms{Lease: record.LeaseOf("new"), TTL: time.Second})
 		next, written := draft.Finish()
 		if again, err := record.Decode(written, goldenRevision+1); err != nil || again.ByLease(record.LeaseOf("new")) == nil {
 			t.Fatalf("%s cannot be read back: %v", next.Encode(), err)
 		}
-		if ttl := draft.Lifetime(); ttl < linger {
+		if ttl := draft.Lifetime(); ttl < Linger {
 			t.Fatalf("%s has the TTL %v", next.Encode(), ttl)
 		}
 		if !bytes.Equal(stored.Encode(), before) {

@@ -11,8 +11,8 @@ import (
 )
 
 const (
-	// A record outlives all that it lists by this much, which also covers a TTL's rounding and the clock margin.
-	linger = 10 * time.Second
+	// Linger is how long a record outlives all that it lists. That also covers a TTL's rounding and the clock margin.
+	Linger = 10 * time.Second
 	// A record with waiters is kept for longer, so that they keep their places through a failover.
 	lingerForWaiters = 30 * time.Second
 
@@ -45,7 +45,7 @@ func NewDraft(r *record.Record, now clock.Interval) *Draft {
 	d := &Draft{Record: r.Clone(), Now: now, before: r}
 	for i := range d.Holders {
 		if h := &d.Holders[i]; RanOut(h, now) {
-			d.end(h, record.Expired, h.EndsAt, "")
+			d.end(h, record.Expired, h.EndsAt, Cause{})
 		}
 	}
 	for i := range d.Holders {
@@ -103,7 +103,7 @@ func (d *Draft) Lifetime() time.Duration {
 	if len(d.Queues) > 0 {
 		last = last.Add(lingerForWaiters)
 	}
-	return d.ttlUntil(last.Add(linger))
+	return d.ttlUntil(last.Add(Linger))
 }
 
 // ttlUntil returns a TTL in whole seconds, as the server takes it.

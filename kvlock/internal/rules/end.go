@@ -1,25 +1,35 @@
 package rules
 
 import (
+	"cmp"
 	"slices"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
 )
 
-// Unlock ends a grant, for the request with the id by. Its minimum hold stays.
-func (d *Draft) Unlock(h *record.Holder, by string) {
+// Cause is the request that ends a grant.
+type Cause struct {
+	ID     string
+	Failed string // why the work failed
+
+	Origin, ForceNote string // set if the grant is somebody else's
+}
+
+// Unlock ends a grant. Its minimum hold stays.
+func (d *Draft) Unlock(h *record.Holder, by Cause) {
 	d.end(h, record.Released, d.Now.Early, by)
 	d.removeEnded()
 }
 
 // UnlockUnused ends a grant under which no work was done. Its minimum hold goes too, and if it was told
 // of an unclean ending in previous, so is the next holder.
-func (d *Draft) UnlockUnused(h *record.Holder, by string) {
+func (d *Draft) UnlockUnused(h *record.Holder, by Cause) {
 	h.HoldUntil = 0
 	members := d.Members
-	d.end(h, record.Released, d.Now.Early, by)
-	d.passOnWarning(h, members)
+	if d.end(h, record.Released, d.Now.Early, by); by.Failed == "" {
+		d.passOnWarning(h, members)
+	}
 	d.removeEnded()
 }
 
@@ -34,8 +44,8 @@ func (d *Draft) DropUnusedHold(s Selector) {
 	d.removeEnded()
 }
 
-// Force ends grants, and their minimum holds and graces, for the request with the id by.
-func (d *Draft) Force(holders []*record.Holder, by string) {
+// Force ends grants, and their minimum holds and graces.
+func (d *Draft) Force(holders []*record.Holder, by Cause) {
 	for _, h := range holders {
 		h.HoldUntil, h.GraceUntil = 0, 0
 		d.end(h, record.Forced, d.Now.Early, by)
@@ -46,7 +56,7 @@ func (d *Draft) Force(holders []*record.Holder, by string) {
 // Disconnect ends the grants that are bound to a connection that has closed.
 func (d *Draft) Disconnect(binding string) {
 	for _, h := range d.filter(func(h *record.Holder) bool { return h.Binding == binding }) {
-		d.end(h, record.Disconnected, d.Now.Early, "")
+		d.end(h, record.Disconnected, d.Now.Early, Cause{})
 	}
 	d.removeEnded()
 }
@@ -54,7 +64,9 @@ func (d *Draft) Disconnect(binding string) {
 // Revoke removes a grant that no client knows of, minimum hold and all.
 func (d *Draft) Revoke(h *record.Holder) {
 	if h.Ended == "" {
-		d.Transitions = append(d.Transitions, Transition{Event: record.Ended, Token: h.Token, Owner: h.Owner, How: record.Released, Revoked: true})
+		t := transitionOf(record.Ended, h, d.Now.Early)
+		t.How, t.Revoked = record.Released, true
+		d.Transitions = append(d.Transitions, t)
 	}
 	members := d.Members
 	d.setLast(h, record.Previous{Owner: h.Owner, Ended: record.Released})
@@ -69,11 +81,11 @@ func (d *Draft) Cancel(lease record.Lease, by string) {
 }
 
 // end marks a holder as ended. It stays listed until removeEnded finds that it keeps nobody out.
-func (d *Draft) end(h *record.Holder, how record.Ending, at clock.Time, by string) {
+func (d *Draft) end(h *record.Holder, how record.Ending, at clock.Time, by Cause) {
 	if h.Ended == "" {
-		d.Transitions = append(d.Transitions, Transition{
-			Event: record.Ended, Token: h.Token, Owner: h.Owner, How: how, By: by, Held: max(at.Sub(h.GrantedAt), 0),
-		})
+		t := transitionOf(record.Ended, h, at)
+		t.How, t.By, t.Failed, t.Origin, t.ForceNote = how, by.ID, by.Failed, by.Origin, by.ForceNote
+		d.Transitions, h.Failed = append(d.Transitions, t), d.storedFailure(by.Failed)
 	}
 	h.Ended, h.Binding, h.Ticket = how, "", record.Collected{}
 	switch {
@@ -86,12 +98,14 @@ func (d *Draft) end(h *record.Holder, how record.Ending, at clock.Time, by strin
 		h.Grace = 0
 	}
 	h.Priority, h.Supersede = 0, false // so that a minimum hold alone does not keep the key in format 2
-	d.Ended = d.Ended.With(record.End{Lease: h.Lease, Token: h.Token, How: how, At: at, By: by})
-	d.setLast(h, record.Previous{Owner: h.Owner, Ended: how})
+	d.Ended = d.Ended.With(record.End{Lease: h.Lease, Token: h.Token, How: how, At: at, By: by.ID})
+	d.setLast(h, record.Previous{Owner: h.Owner, Ended: how, Failed: cmp.Or(by.Failed, h.Failed)})
 }
 
 // isWarning reports whether an ending tells the next holder that work may be half done.
-func isWarning(p record.Previous) bool { return p.Ended != "" && p.Ended != record.Released }
+func isWarning(p record.Previous) bool {
+	return p.Failed != "" || p.Ended != "" && p.Ended != record.Released
+}
 
 // setLast stores an ending for the next grant. A clean one does not replace a warning that nobody has had yet.
 func (d *Draft) setLast(h *record.Holder, ending record.Previous) {

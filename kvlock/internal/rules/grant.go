@@ -14,6 +14,7 @@ type Terms struct {
 	Sidecar                   string
 	TTL, MaxDuration, MinHold time.Duration
 	Binding, CreatedBy        string
+	Queued                    time.Duration // how long it has waited
 }
 
 // Full reports whether the draft has used up the tokens of its write.
@@ -26,9 +27,11 @@ func (d *Draft) Grant(terms Terms) *record.Holder {
 
 func (d *Draft) grant(terms Terms, member string) *record.Holder {
 	h := d.newHolder(terms, member, d.previousFor(member))
-	h.Index = d.grants
+	h.Index, h.Previous.Failed = d.grants, d.storedFailure(h.Previous.Failed)
 	d.Holders = append(d.Holders, h)
-	d.Transitions = append(d.Transitions, Transition{Event: record.Granted, Token: uint64(h.Index), Owner: h.Owner})
+	t := transitionOf(record.Granted, &h, h.GrantedAt)
+	t.Token, t.Queued = uint64(h.Index), terms.Queued
+	d.Transitions = append(d.Transitions, t)
 	d.grants++
 	return &d.Holders[len(d.Holders)-1]
 }
@@ -59,14 +62,17 @@ func (d *Draft) newHolder(terms Terms, member string, previous record.Previous) 
 // Repeat serves a lock request whose lease holds the key already. It changes the grant only to bind it.
 func (d *Draft) Repeat(h *record.Holder, terms Terms) {
 	if terms.Binding != "" { // it renews too, as the sidecar's first automatic renewal might come too late
-		terms.TTL = 0
+		terms.TTL, terms.Note = 0, ""
 		d.Renew(h, terms)
 	}
 }
 
 // Renew extends a lease from now, by terms.TTL or else by its last TTL. It never shortens a lease, and never
-// takes it past its hard end.
+// takes it past its hard end. A note replaces the holder's, unless the record is too full for a longer one.
 func (d *Draft) Renew(h *record.Holder, terms Terms) {
+	if h.RenewedAt = d.Now.Late; terms.Note != "" && (record.TextBytes(terms.Note) <= record.TextBytes(h.Note) || d.hasBytesForText()) {
+		h.Note = terms.Note
+	}
 	if ttl := record.MillisOf(terms.TTL); ttl > 0 {
 		if ttl < h.TTL {
 			h.OldTTL = max(h.OldTTL, h.TTL)

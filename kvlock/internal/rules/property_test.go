@@ -45,7 +45,7 @@ func change(random *rand.Rand, d *Draft) {
 	lease := record.LeaseOf(fmt.Sprint(random.IntN(5)))
 	switch h, move := d.ByLease(lease), random.IntN(10); {
 	case move == 0:
-		d.Force(d.MatchForce(Selector{}), "force")
+		d.Force(d.MatchForce(Selector{}), Cause{ID: "force"})
 	case h == nil && d.Admits(who, Behind("")):
 		d.Grant(Terms{Requester: who, Lease: lease, TTL: time.Second / 2, MaxDuration: span(), MinHold: span() / 20})
 	case h == nil:
@@ -54,7 +54,7 @@ func change(random *rand.Rand, d *Draft) {
 	case move < 6:
 		d.Renew(h, Terms{TTL: span()})
 	default:
-		d.Unlock(h, "unlock")
+		d.Unlock(h, Cause{ID: "unlock"})
 	}
 }
 

@@ -110,7 +110,7 @@ func (d *Draft) Collect(number uint64, sidecar string, lease record.Lease) *reco
 	d.Counts.Granted++
 	h := d.grant(Terms{
 		Requester: t.Requester, Lease: lease, Sidecar: sidecar,
-		TTL: t.TTL.Duration(), MaxDuration: t.MaxDuration.Duration(), MinHold: t.MinHold.Duration(),
+		TTL: t.TTL.Duration(), MaxDuration: t.MaxDuration.Duration(), MinHold: t.MinHold.Duration(), Queued: d.Queued(&t),
 	}, t.Member)
 	h.Ticket = record.Collected{Number: number, Queued: record.MillisOf(d.Queued(&t))}
 	return h
@@ -161,6 +161,7 @@ func (d *Draft) endTicket(t *record.Ticket, how record.Outcome, by string, at cl
 		d.Notices = append(d.Notices, Notice{Owner: t.Owner, Target: target, Final: true})
 	}
 	d.unlist(t)
+	d.Transitions = append(d.Transitions, d.gaveUp(t, how, at))
 	if how == record.Superseded { // its owner may repeat the lock for as long as the ticket would have lasted
 		at = t.Until
 		d.KeepSuperseded(at)
@@ -175,6 +176,22 @@ func (d *Draft) endTicket(t *record.Ticket, how record.Outcome, by string, at cl
 		d.Counts.Cancelled++
 	}
 	return true
+}
+
+// gaveUp dates a ticket's end by when it stopped counting, which can be well before its removal at a time.
+func (d *Draft) gaveUp(t *record.Ticket, how record.Outcome, at clock.Time) Transition {
+	end := Transition{Event: record.GaveUp, Owner: t.Owner, Note: t.Note, State: protocol.StateCancelled}
+	switch {
+	case how == record.TimedOut:
+		end.State, at = protocol.StateTimeout, min(at, t.Until)
+	case how == record.Superseded:
+		end.Reason, at = protocol.ReasonSuperseded, d.Newest.Arrived
+	case t.Since <= d.Tickets.CancelledUpTo:
+		at = d.Tickets.CancelledAt
+	}
+	end.At = max(at, t.Since)
+	end.Queued = end.At.Sub(t.Since)
+	return end
 }
 
 // Target returns where a ticket's notices go. It returns false if its entry has to be read first.

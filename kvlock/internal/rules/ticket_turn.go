@@ -116,13 +116,14 @@ func (d *Draft) Position(t *record.Ticket, own string, ownAhead int) int {
 	}
 	for i := range d.Queues {
 		if q := &d.Queues[i]; q.ID != own {
-			ahead += waitersBefore(q, t.Rank())
+			ahead += WaitersBefore(q, t.Rank())
 		}
 	}
 	return ahead + 1
 }
 
-func waitersBefore(q *record.Queue, rank record.Rank) int {
+// WaitersBefore counts the waiters of a queue that are ahead of a rank. It is exact unless some are not listed.
+func WaitersBefore(q *record.Queue, rank record.Rank) int {
 	if q.More > 0 && record.RankOf(q.MorePriority, q.MoreSince) < rank {
 		return q.Size()
 	}

@@ -5,6 +5,7 @@ import (
 	"math"
 	"slices"
 	"strconv"
+	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
@@ -51,7 +52,10 @@ func (d *Draft) Show(holders []*record.Holder) []protocol.Holder {
 			Owner: h.Owner, Note: h.Note, Token: h.Token, Mode: modeOf(h.Requester), Slots: h.Slots,
 			GrantedAt: h.GrantedAt.Shown(), Remaining: protocol.MillisOf(max(left, 0)),
 			Sidecar: h.Sidecar, PID: h.PID, Bound: h.Binding != "", Ticket: h.Ticket.Number != 0, Ended: protocol.Ending(h.Ended),
-			Member: h.Member, Weight: h.Weight, Priority: h.Priority, Supersede: h.Supersede, Grace: protocol.Millis(h.Grace),
+			Member: h.Member, Weight: h.Weight, Priority: h.Priority, Supersede: h.Supersede, Grace: protocol.Millis(h.Grace), Failed: h.Failed,
+		}
+		if h.Ended == "" {
+			shown[i].Held, shown[i].RenewedAt, shown[i].HardEnd = max(millisBetween(h.GrantedAt, d.Now.Late), 1), shownIfSet(d.renewedAt(h)), shownIfSet(h.HardEnd)
 		}
 		if h.GraceUntil > d.Now.Early {
 			shown[i].GraceUntil = h.GraceUntil.Shown()
@@ -61,6 +65,21 @@ func (d *Draft) Show(holders []*record.Holder) []protocol.Holder {
 		}
 	}
 	return shown
+}
+
+// renewedAt also notices a renewal through a sidecar of the first release, which stores no time.
+func (d *Draft) renewedAt(h *record.Holder) clock.Time {
+	if start := h.EndsAt.Add(-max(h.TTL, h.OldTTL).Duration()); h.RenewedAt == 0 && start > h.GrantedAt {
+		return min(start, d.Now.Late)
+	}
+	return h.RenewedAt
+}
+
+func shownIfSet(t clock.Time) time.Time {
+	if t == 0 {
+		return time.Time{}
+	}
+	return t.Shown()
 }
 
 // showWaiters stops before the first waiter that is not listed, so that what it shows has no gaps.
@@ -125,10 +144,10 @@ func millisBetween(from, to clock.Time) protocol.Millis {
 	return protocol.MillisOf(max(to.Sub(from), 0))
 }
 
-// ShowPrevious returns the holder before a grant as its client sees it, or nil if there was none.
-func ShowPrevious(h *record.Holder) *protocol.Previous {
-	if h.Previous.Ended == "" {
+// ShowPrevious returns an earlier holder as clients see it, or nil if there was none.
+func ShowPrevious(p record.Previous) *protocol.Previous {
+	if p.Ended == "" {
 		return nil
 	}
-	return &protocol.Previous{Owner: h.Previous.Owner, Ended: protocol.Ending(h.Previous.Ended)}
+	return &protocol.Previous{Owner: p.Owner, Ended: protocol.Ending(p.Ended), Failed: p.Failed}
 }

@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"slices"
+	"strings"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/loop"
@@ -15,11 +16,21 @@ import (
 const maxPageBytes = 512 << 10
 
 // List returns the page that a list request asks for.
-func (s *Scanner) List(ctx context.Context, request protocol.Request) (page protocol.Reply, err error) {
+func (s *Scanner) List(ctx context.Context, request protocol.Request) (protocol.Reply, error) {
+	return s.list(request, func(visit func(Entry) bool) (string, error) { return s.Page(ctx, request.Prefix, request.After, visit) })
+}
+
+// ListAmong is List for some keys only, which are in order.
+func (s *Scanner) ListAmong(ctx context.Context, request protocol.Request, keys []string) (protocol.Reply, error) {
+	keys = slices.DeleteFunc(keys, func(key string) bool { return key <= request.After || !strings.HasPrefix(key, request.Prefix) })
+	return s.list(request, func(visit func(Entry) bool) (string, error) { return s.visit(ctx, keys, visit) })
+}
+
+func (s *Scanner) list(request protocol.Request, scan func(visit func(Entry) bool) (next string, err error)) (page protocol.Reply, err error) {
 	page.Locks = []protocol.Status{}
 	var readAt []clock.Instant
 	bytes, server := 0, s.clock()
-	page.Next, err = s.Page(ctx, request.Prefix, request.After, func(e Entry) (more bool) {
+	page.Next, err = scan(func(e Entry) (more bool) {
 		now := loop.Now()
 		if e.Record == nil {
 			page.Unreadable, bytes = append(page.Unreadable, e.Key), bytes+2*len(e.Key)

@@ -55,6 +55,11 @@ func (s *Scanner) Page(ctx context.Context, prefix, after string, visit func(Ent
 	if err != nil {
 		return "", err
 	}
+	return s.visit(ctx, keys, visit)
+}
+
+// visit is Page for keys that are known, and in order.
+func (s *Scanner) visit(ctx context.Context, keys []string, visit func(Entry) (more bool)) (next string, err error) {
 	began, scanned := loop.Now(), 0
 	for some := range slices.Chunk(keys, ReadsAtOnce) {
 		entries, err := s.Read(ctx, some)

@@ -57,13 +57,21 @@ func (h *history) checkPrevious() error {
 			continue
 		}
 		last := h.grants[i-1]
+		failed := slices.ContainsFunc(h.calls, func(u *call) bool { return u.Failed != "" && u.succeeded() && u.reply.Token == last.token })
+		if failed && c.reply.Previous.Failed == "" && c.reply.Previous.Owner == last.job.terms.Owner && !last.job.terms.Shared() && !h.anyUnannounced(last, c) {
+			return broken("previous", "%v was not told that the work of %v had failed", c, last)
+		}
 		unlocked := slices.ContainsFunc(h.calls, func(u *call) bool { return u.Op == protocol.OpUnlock && u.mayRemove(last) })
-		unannounced := slices.ContainsFunc(h.calls, func(u *call) bool {
-			return (u.locks() || u.collects()) && u.unsure() && u.open().overlaps(span{last.asked, c.ended})
-		})
-		if !unlocked && !unannounced && !last.job.terms.Shared() && h.healthy(span{last.asked, c.ended}) {
+		if !unlocked && !h.anyUnannounced(last, c) && !last.job.terms.Shared() && h.healthy(span{last.asked, c.ended}) {
 			return broken("previous", "%v was told of a clean ending, but nobody unlocked %v", c, last)
 		}
 	}
 	return nil
+}
+
+// anyUnannounced reports whether a grant that no client was told of may have come between a grant and a call's.
+func (h *history) anyUnannounced(last *grant, c *call) bool {
+	return slices.ContainsFunc(h.calls, func(u *call) bool {
+		return (u.locks() || u.collects()) && u.unsure() && u.open().overlaps(span{last.asked, c.ended})
+	})
 }

@@ -30,7 +30,7 @@ func (w *world) check() error {
 		h := w.historyOf(key)
 		checks := []func() error{
 			h.checkFencing, h.checkExclusion, h.checkLeases, h.checkNotHeld, h.checkCancels, h.checkLost, h.checkPrevious,
-			h.checkAnswers, h.checkStatus, h.checkOrder,
+			h.checkAnswers, h.checkStatus, h.checkOrder, h.checkRecordedIsTrue, h.checkRecordedIsWhole,
 		}
 		if w.scheduled {
 			checks = append(checks, h.checkMembers, h.checkGrace, h.checkSupersede, h.checkObservers)
@@ -161,7 +161,7 @@ func (h *history) count() {
 			outcome = "timeout"
 		case r.Repeated:
 			outcome = "repeated"
-		case r.Previous != nil:
+		case r.Previous != nil && c.Op != protocol.OpStatus:
 			outcome = "after " + string(r.Previous.Ended)
 		}
 		h.totals[string(c.Op)+": "+outcome]++

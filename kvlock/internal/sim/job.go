@@ -161,7 +161,11 @@ func (j *job) renew(granted *call) {
 }
 
 func (j *job) unlock(granted *call) {
-	j.send(j.selecting(protocol.OpUnlock, granted), func(sent *call) {
+	request := j.selecting(protocol.OpUnlock, granted)
+	if granted.reply.Token%3 == 0 {
+		request.Failed = "exit 3"
+	}
+	j.send(request, func(sent *call) {
 		if sent.unsure() && j.mayMove(50) || j.mayMove(5) {
 			j.unlock(granted)
 		} else if j.mayMove(10) {

@@ -146,6 +146,7 @@ func (w *world) reaches(s *sidecar) bool {
 }
 
 func (w *world) republish(key string, revision uint64, value []byte) {
+	w.writtenAs[revision] = key
 	for _, s := range w.sidecars {
 		w.publish(s, key, 0, w.bucket.hint(revision, value))
 	}

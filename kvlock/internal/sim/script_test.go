@@ -26,6 +26,8 @@ func (s *stage) play(words []string) {
 		add(&counts, "parts_read", s.partsRead)
 		s.say("%s", counts)
 		s.reads, s.writes, s.partsRead = 0, 0, 0
+	case "history":
+		s.output, s.recorded = append(s.output, s.recorded...), nil
 	case "store":
 		s.playStore(args)
 	case "close", "drop":

@@ -7,6 +7,7 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/driver"
+	"github.com/natslock/natslock/kvlock/internal/rules"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -68,8 +69,9 @@ func showReply(r protocol.Reply) string {
 	add(&l, "position", r.Position)
 	add(&l, "queued", r.Queued.Duration())
 	add(&l, "repeated", r.Repeated)
-	if r.Previous != nil {
+	if r.Previous != nil && r.Version == "" { // that of a status would be on most lines
 		add(&l, "previous", strings.TrimPrefix(r.Previous.Owner+":"+string(r.Previous.Ended), ":"))
+		add(&l, "failed", r.Previous.Failed)
 	}
 	add(&l, "ended", r.Ended)
 	add(&l, "cancelled", r.Cancelled)
@@ -106,6 +108,20 @@ func showTickets(waiters []protocol.Waiter) string {
 		owners = append(owners[:3], "…", owners[len(owners)-1])
 	}
 	return strings.Join(owners, ",")
+}
+
+func showTransition(t rules.Transition) string {
+	l := line{string(t.Event)}
+	add(&l, "", t.How)
+	add(&l, "", t.State)
+	add(&l, "", t.Reason)
+	add(&l, "owner", t.Owner)
+	add(&l, "token", t.Token)
+	add(&l, "note", t.Note)
+	add(&l, "failed", t.Failed)
+	add(&l, "by", t.Origin)
+	add(&l, "queued", t.Queued.Round(ms))
+	return l.String()
 }
 
 func showIO(io driver.IO) string {

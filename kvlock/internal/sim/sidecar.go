@@ -23,6 +23,7 @@ type network interface {
 	start(from *sidecar, key string, io driver.IO, done func(driver.Result))
 	yield(from *sidecar, key string, yield driver.Yield)
 	notice(from *sidecar, key string, notice rules.Notice)
+	record(from *sidecar, key string, t rules.Transition)
 }
 
 // sidecar is one run of a sidecar: the loop of package kvlock around the real drivers.
@@ -114,17 +115,27 @@ func (s *sidecar) step(k *runningDriver) {
 	for _, notice := range out.Notices {
 		s.net.notice(s, k.Key, notice)
 	}
+	for _, t := range out.Transitions {
+		s.net.record(s, k.Key, t)
+	}
 	if out.Yield != nil {
 		s.net.yield(s, k.Key, *out.Yield)
 	}
 	for _, m := range out.Messages {
 		m.Send(m.Reply)
 	}
+	expiry, onlyExpiry := k.OnlyExpiry()
 	switch {
 	case out.Wake <= now:
 		panic(fmt.Sprintf("%s spins: it asks to be woken %v ago", s.node.ID, now.Sub(out.Wake)))
 	case out.Idle && out.Wake == clock.Never:
 		s.unlessStepped(k, s.keepIdle, func() { delete(s.keys, k.Key) })
+	case out.Idle && onlyExpiry:
+		s.unlessStepped(k, s.keepIdle, func() { // the loop drops the driver, and later makes a new one
+			k.Driver, k.listens = driver.New(s.node, k.Key), false
+			k.SetExpiry(expiry)
+		})
+		s.wakeAt(k, now, out.Wake)
 	case out.Idle:
 		s.unlessStepped(k, s.keepIdle, func() {
 			k.Forget()
@@ -132,9 +143,13 @@ func (s *sidecar) step(k *runningDriver) {
 		})
 		fallthrough
 	case out.Wake != clock.Never:
-		wait := out.Wake.Sub(now)
-		s.unlessStepped(k, wait-time.Duration(int64(wait)*s.drift/(million+s.drift))+2, func() { s.step(k) })
+		s.wakeAt(k, now, out.Wake)
 	}
+}
+
+func (s *sidecar) wakeAt(k *runningDriver, now, wake clock.Instant) {
+	wait := wake.Sub(now)
+	s.unlessStepped(k, wait-time.Duration(int64(wait)*s.drift/(million+s.drift))+2, func() { s.step(k) })
 }
 
 // unlessStepped sets the driver's one timer. No spare step may hide a wake-up that the driver forgot to ask for.

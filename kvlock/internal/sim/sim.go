@@ -35,10 +35,12 @@ type world struct {
 	sidecars []*sidecar // the latest on each host
 	runs     int        // of sidecars, ever
 
-	faults []*fault
-	calls  []*call
-	jobs   int
-	busy   int // client actions and faults that are yet to end
+	faults    []*fault
+	calls     []*call
+	recorded  []recorded
+	writtenAs map[uint64]string // the key of each revision
+	jobs      int
+	busy      int // client actions and faults that are yet to end
 
 	fleet    fleet
 	sleepers []*workflow
@@ -54,7 +56,7 @@ func Run(seed uint64, totals Totals, trace io.Writer) (err error) {
 			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
 		}
 	}()
-	w := &world{dice: dice{rand.New(rand.NewPCG(seed, 0))}, totals: totals, trace: trace}
+	w := &world{dice: dice{rand.New(rand.NewPCG(seed, 0))}, totals: totals, trace: trace, writtenAs: map[uint64]string{}}
 	w.setUp(seed)
 	if err := w.settle(); err != nil {
 		return err

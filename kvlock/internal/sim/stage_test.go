@@ -18,6 +18,7 @@ type stage struct {
 	partsRead      int
 	version        string // of the last status
 	output         []string
+	recorded       []string // since the last command "history"
 	fleet          fleet
 }
 
@@ -117,6 +118,10 @@ func (s *stage) notice(from *sidecar, _ string, notice rules.Notice) {
 	if notice.Subject != "" {
 		s.say("%s notifies %s", from.node.ID, notice.Owner)
 	}
+}
+
+func (s *stage) record(from *sidecar, _ string, t rules.Transition) {
+	s.recorded = append(s.recorded, fmt.Sprintf("%.3f %s recorded: %s", s.now.Seconds(), from.node.ID, showTransition(t)))
 }
 
 func (s *stage) publish(key string, wait time.Duration, deliver func(*actor, *driver.Driver)) {

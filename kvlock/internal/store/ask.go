@@ -33,29 +33,35 @@ func (s *Store) MaxMessageBytes() int { return s.maxMessage() - readReplyEnvelop
 
 // Ask puts a question to the sidecar with an id, and waits for its answer until ctx ends.
 func (s *Store) Ask(ctx context.Context, topic Topic, id string, question []byte) (answer []byte, err error) {
+	err = s.AskEach(ctx, topic, id, question, func(first []byte) (more bool) {
+		answer = first
+		return false
+	})
+	return answer, err
+}
+
+// AskEach is Ask for an id that several sidecars answer to. It takes answers until ctx ends, or take wants no more.
+func (s *Store) AskEach(ctx context.Context, topic Topic, id string, question []byte, take func(answer []byte) (more bool)) error {
 	current, err := s.usable()
 	if err != nil {
-		return nil, err
+		return err
 	}
 	if err := protocol.CheckName(id); err != nil { // it comes from a record, and goes into a subject
-		return nil, fmt.Errorf("the sidecar's id: %w", err)
+		return fmt.Errorf("the sidecar's id: %w", err)
 	}
 	replyTo := current.info.HintPrefix + topic.subject(answerPrefix, rand.Text())
 	replies, err := s.nc.SubscribeSync(replyTo)
 	if err != nil {
-		return nil, err
+		return err
 	}
 	defer func() { _ = replies.Unsubscribe() }()
 	if err := s.nc.PublishRequest(current.info.HintPrefix+topic.subject(questionPrefix, id), replyTo, question); err != nil {
-		return nil, err
+		return err
 	}
 	for {
 		reply, err := replies.NextMsgWithContext(ctx)
-		if err != nil {
-			return nil, err
-		}
-		if reply.Header.Get(answerHeader) != "" {
-			return reply.Data, nil
+		if err != nil || reply.Header.Get(answerHeader) != "" && !take(reply.Data) {
+			return err
 		}
 	}
 }

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"strconv"
+	"strings"
 	"sync"
 	"time"
 
@@ -104,4 +105,26 @@ func (s *Store) writeAlone(ctx context.Context, w Write) (revision uint64, err e
 // KeysWith returns the keys that have a part of a kind with no ID.
 func (s *Store) KeysWith(ctx context.Context, kind string) ([]string, error) {
 	return s.keysUnder(ctx, s.keyPrefix+kind+".", func(string) bool { return true })
+}
+
+// PartsNamed visits the part with a name of each key that has one, until visit wants no more. A part that is
+// written meanwhile may be visited twice.
+func (s *Store) PartsNamed(ctx context.Context, name PartName, visit func(key string, value []byte) (more bool)) error {
+	current, err := s.usable()
+	if err != nil {
+		return err
+	}
+	prefix, suffix := s.keyPrefix+name.Kind+".", "."+name.ID
+	for from := uint64(1); ; {
+		stored, err := current.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(prefix+"*"+suffix))
+		if errors.Is(err, jetstream.ErrMsgNotFound) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+		key, ok := keyname.Unescape(strings.TrimSuffix(strings.TrimPrefix(stored.Subject, prefix), suffix))
+		if from = stored.Sequence + 1; ok && !visit(key, stored.Data) {
+			return nil
+		}
+	}
 }

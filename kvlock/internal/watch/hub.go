@@ -7,11 +7,13 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"time"
 
 	"github.com/nats-io/nats.go"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/feed"
+	"github.com/natslock/natslock/kvlock/internal/loop"
 	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
 	"github.com/natslock/natslock/kvlock/internal/scan"
@@ -160,25 +162,36 @@ func (h *Hub) takeHint(msg *nats.Msg) {
 // the writes after the revision from have done.
 func (h *Hub) advance(key string, r *record.Record, from uint64) {
 	if h.covers(key) {
-		h.announce(key, h.keys.advance(key, r, from, h.config.Clock()))
+		h.announce(key, r, h.keys.advance(key, r, from, h.config.Clock()))
 	}
 }
 
-func (h *Hub) announce(key string, transitions []rules.Transition) {
+func (h *Hub) announce(key string, r *record.Record, transitions []rules.Transition) {
 	for _, t := range transitions {
-		event := protocol.Reply{Event: protocol.EventGranted, Key: key, Owner: t.Owner, Token: t.Token}
+		event := protocol.Reply{Event: protocol.EventGranted, Key: key, Owner: t.Owner, Token: t.Token, Time: h.timeOr(feed.When(r, t))}
 		switch t.Event {
-		case feed.Gap:
-			continue
+		case record.Gap:
+			event.Event = protocol.EventGap
 		case record.Ended:
 			event.Event, event.Ended = protocol.EventEnded, protocol.Ending(t.How)
 		}
 		for _, w := range h.watchers {
 			if w.covers(key) {
-				event := event
-				event.ID = w.request.ID
-				h.config.Replies.Add(func() { w.send(event) })
+				h.send(w, event)
 			}
 		}
 	}
+}
+
+func (h *Hub) send(w *watcher, event protocol.Reply) {
+	event.ID = w.request.ID
+	h.config.Replies.Add(func() { w.send(event) })
+}
+
+// timeOr takes 0 for now.
+func (h *Hub) timeOr(at clock.Time) time.Time {
+	if at == 0 {
+		at = h.config.Clock().At(loop.Now()).Middle()
+	}
+	return at.Shown()
 }

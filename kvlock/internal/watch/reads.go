@@ -34,6 +34,11 @@ func (h *Hub) CatchUp(bucket string) {
 		if h.missed != nil {
 			next = *h.missed
 		}
+		for _, w := range h.watchers {
+			if h.missed == nil {
+				h.send(w, protocol.Reply{Event: protocol.EventGap, Time: h.timeOr(0)})
+			}
+		}
 		if len(h.watchers) > 0 {
 			h.missed = &next
 		}
@@ -131,7 +136,7 @@ func (h *Hub) read(life context.Context, due []string) error {
 			case e.Record == nil && h.keys.byName[e.Key] != nil:
 				h.keys.remove(e.Key)
 			case e.Record != nil:
-				h.announce(e.Key, h.keys.expire(e.Key, e.Record, sent, h.config.Clock()))
+				h.announce(e.Key, e.Record, h.keys.expire(e.Key, e.Record, sent, h.config.Clock()))
 			}
 		}
 	})

@@ -63,12 +63,12 @@ func (d *Dispatcher) Connect(pid int) (*Session, *protocol.Error) {
 		d.Metrics.Sent("", &protocol.Reply{Error: refusal})
 		return nil, refusal
 	}
-	return d.newSession(kvlock.SessionOptions{PID: pid}), nil
+	return d.newSession(kvlock.SessionOptions{PID: pid, Via: "the socket"}), nil
 }
 
 // Connectionless returns a session for requests that come over NATS. It lasts as long as the locker.
 func (d *Dispatcher) Connectionless() *Session {
-	return d.newSession(kvlock.SessionOptions{Connectionless: true})
+	return d.newSession(kvlock.SessionOptions{Connectionless: true, Via: "NATS"})
 }
 
 func (d *Dispatcher) admit(op protocol.Op) *protocol.Error {

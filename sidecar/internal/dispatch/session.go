@@ -60,10 +60,11 @@ func (s *Session) Handle(data []byte, subjectOp protocol.Op, send func(protocol.
 	s.locks.Submit(request, s.relay(request, send))
 }
 
-// isScan reports whether a request may need many reads. A status that waits for a change is not counted, or a few
+// isScan reports whether a request may need many reads. One that waits for a change is not counted, or a few
 // of them would hold up the connection's unlocks.
 func isScan(r protocol.Request) bool {
-	return r.Op == protocol.OpList || r.Op == protocol.OpWatch || r.Op == protocol.OpStatus && r.Limit > 0 && r.Wait == 0
+	readsMuch := r.Op == protocol.OpList || r.Op == protocol.OpWatch || r.Op == protocol.OpHistory || r.Op == protocol.OpExplain
+	return r.Wait == 0 && (readsMuch || r.Op == protocol.OpStatus && r.Limit > 0)
 }
 
 // RepliesLost says that no reply reaches the client any more. Its unlocks are still carried out, but not its lists.

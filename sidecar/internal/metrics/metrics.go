@@ -144,6 +144,9 @@ func (m *Metrics) Follow(stats func() kvlock.Stats) {
 	m.total("missed_turns_total", "Turns that a ticket left unused for its claim time.", func() uint64 { return stats().MissedTurns })
 	m.total("notices_sent_total", "Notices that were published, or that a webhook accepted.", func() uint64 { return stats().NoticesSent })
 	m.total("notices_failed_total", "Notices that failed, were dropped or were denied.", func() uint64 { return stats().NoticesFailed })
+
+	m.total("history_entries_total", "Entries that this sidecar has stored in the history.", func() uint64 { return stats().HistoryRecorded })
+	m.total("history_dropped_total", "Entries that were lost, as the history's buffer was full.", func() uint64 { return stats().HistoryDropped })
 }
 
 func (m *Metrics) total(name, help string, read func() uint64) {

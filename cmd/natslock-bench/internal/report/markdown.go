@@ -95,7 +95,7 @@ func withError(r race.Ratio) string {
 
 // WriteScale writes a table of figures against their limits.
 func WriteScale(out io.Writer, figures []scale.Figure) {
-	t := table{{"one embedded sidecar", "measured", "target", "met"}}
+	t := table{{"at scale", "measured", "target", "met"}}
 	for _, f := range figures {
 		target, met := "", ""
 		if f.Limit > 0 {

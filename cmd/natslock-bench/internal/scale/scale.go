@@ -1,4 +1,4 @@
-// Package scale measures one embedded sidecar with very many waiters, locks, tickets or observers.
+// Package scale measures embedded sidecars with very many waiters, locks, tickets, observers or entries of the history.
 package scale
 
 import (
@@ -40,6 +40,7 @@ type Plan struct {
 	Waiters  int           // compared with a tenth as many
 	Locks    int           // compared with a tenth as many
 	Tickets  int           // in the longest queue; the other loads are a tenth or a hundredth of it
+	Entries  int           // of the history
 	Rounds   int           // of each comparison
 	Turn     time.Duration // of each round
 	Progress io.Writer

@@ -29,7 +29,7 @@ func (p *Programs) StartNatslock(ctx context.Context, nodes int) (*Natslock, err
 	return p.startBuild(ctx, p.Natslock, nodes)
 }
 
-func (p *Programs) startBuild(ctx context.Context, program string, nodes int) (*Natslock, error) {
+func (p *Programs) startBuild(ctx context.Context, program string, nodes int, settings ...string) (*Natslock, error) {
 	g, err := p.newGroup(nodes)
 	if err != nil {
 		return nil, err
@@ -41,7 +41,7 @@ func (p *Programs) startBuild(ctx context.Context, program string, nodes int) (*
 		}
 	}
 	return n, g.launch(ctx, func(node int) child.Command {
-		return child.Command{Path: program, Args: []string{"serve"}, Env: n.settings(node)}
+		return child.Command{Path: program, Args: []string{"serve"}, Env: append(n.settings(node), settings...)}
 	}, n.ready)
 }
 

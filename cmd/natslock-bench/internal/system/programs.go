@@ -18,8 +18,9 @@ const (
 // Programs are the servers' executables. [Programs.Prepare] fills in those that are empty.
 type Programs struct {
 	Natslock, Etcd, Redis string
-	OtherBuild            string // a second natslock to compare with; never filled in
-	Dir                   string // for what is built, and for the stores
+	OtherBuild            string   // a second natslock to compare with; by default the same, if it has OtherSettings
+	OtherSettings         []string // more variables for it, as NAME=VALUE
+	Dir                   string   // for what is built, and for the stores
 }
 
 // Prepare builds or finds the programs of some systems, and returns a line with the version of each.
@@ -30,7 +31,7 @@ func (p *Programs) Prepare(ctx context.Context, names []Name, progress io.Writer
 		obtain func(context.Context) (string, error)
 	}{
 		{&p.Natslock, slices.Contains(names, NatslockSocket) || slices.Contains(names, NatslockNATS), p.buildNatslock},
-		{&p.OtherBuild, p.OtherBuild != "", nil},
+		{&p.OtherBuild, p.OtherBuild != "" || len(p.OtherSettings) > 0, func(context.Context) (string, error) { return p.Natslock, nil }},
 		{&p.Redis, slices.Contains(names, Redis), findRedis},
 		{&p.Etcd, slices.Contains(names, Etcd), p.buildEtcd},
 	} {

@@ -74,9 +74,9 @@ func (p *Programs) Start(ctx context.Context, name Name, nodes int) (Cluster, er
 		cluster, err := p.StartNatslock(ctx, nodes)
 		return overNATS{cluster}, err
 	case OtherSocket:
-		return p.startBuild(ctx, p.OtherBuild, nodes)
+		return p.startBuild(ctx, p.OtherBuild, nodes, p.OtherSettings...)
 	case OtherNATS:
-		cluster, err := p.startBuild(ctx, p.OtherBuild, nodes)
+		cluster, err := p.startBuild(ctx, p.OtherBuild, nodes, p.OtherSettings...)
 		return overNATS{cluster}, err
 	default:
 		return p.StartNatslock(ctx, nodes)

@@ -69,6 +69,10 @@ var keyRules = []struct {
 	{"priority holds", checkPriority},
 	{"superseded is not granted", checkSupersede},
 	{"grace keeps the room", checkGrace},
+	{"no entry is invented", checkEntriesTrue},
+	{"no entry is missing", checkEntriesWhole},
+	{"at names the holder", checkHeldAt},
+	{"explain finds the cycles", checkCycles},
 }
 
 // Run applies every rule to h.

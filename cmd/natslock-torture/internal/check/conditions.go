@@ -5,6 +5,7 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
+	"github.com/natslock/natslock/protocol"
 )
 
 const (
@@ -27,14 +28,15 @@ type conditions struct {
 	faults    map[string][]history.Fault // by target, in order
 	lag       []time.Duration            // for each tick, the duration of the slowest open request that does not queue; Never during a fault
 
-	otherBuild history.Build
+	otherBuild    history.Build
+	sidecarDeaths []sidecarDeath
 }
 
 func conditionsOf(h *history.History) *conditions {
 	c := &conditions{length: h.Length, faults: map[string][]history.Fault{}, lag: make([]time.Duration, h.Length/tick+1)}
 	c.otherBuild, c.drainFrom = h.OtherBuild, h.DrainFrom
 	for _, op := range h.Ops {
-		if op.Patience == 0 && op.Return < history.Never {
+		if op.Patience == 0 && op.Return < history.Never && op.Op != protocol.OpExplain { // that waits for the other sidecars
 			c.raiseLag(op.Call, op.Return, op.Return-op.Call)
 		}
 	}
@@ -45,6 +47,7 @@ func conditionsOf(h *history.History) *conditions {
 		c.faults[fault.Target] = append(c.faults[fault.Target], fault)
 		c.raiseLag(fault.Start, fault.Recovered+settling, history.Never)
 	}
+	c.sidecarDeaths = sidecarDeaths(h, c)
 	return c
 }
 

@@ -16,6 +16,8 @@ type key struct {
 	grants []*grant      // in the order of their tokens
 
 	tickets []*ticket // the leases that are passes
+
+	recorded recorded
 }
 
 // lease is the requests that named one lease or its owner. The workload gives each lease an owner of its own.
@@ -45,9 +47,16 @@ func keysOf(h *history.History, c *conditions) []*key {
 	for _, op := range h.Ops {
 		byName[op.Key] = append(byName[op.Key], op)
 	}
+	recorded := recordedByKey(h)
+	for name := range recorded {
+		if byName[name] == nil && name != "" {
+			byName[name] = nil // its entries are all invented
+		}
+	}
 	var keys []*key
 	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		k := &key{ops: byName[name]}
+		k := &key{ops: byName[name], recorded: recorded[name]}
+		k.recorded.read, k.recorded.gap = h.Recorded != nil, k.recorded.gap || recorded[""].gap
 		k.findLeases()
 		k.findGrants(c)
 		k.findForces()

@@ -46,6 +46,8 @@ type action struct {
 	inject func(*rig.Member, *rand.Rand) (heal func())
 }
 
+const stopSidecar = "stop-sidecar"
+
 // The durations are chosen so that a leader's fault usually outlasts an election, and other faults outlast most leases.
 var kinds = []Kind{
 	{"kill-leader", leader, action{history.Dies, kill}, 10 * time.Second},
@@ -57,7 +59,7 @@ var kinds = []Kind{
 	{"slow-routes", anyServer, action{history.CutOff, slow}, 4 * time.Second},
 	{"restart-cluster", allServers, action{history.Dies, kill}, 2 * time.Second},
 	{"kill-sidecar", sidecar, action{history.Dies, kill}, 4 * time.Second},
-	{"stop-sidecar", sidecar, action{history.Dies, stop}, 2 * time.Second},
+	{stopSidecar, sidecar, action{history.Dies, stop}, 2 * time.Second},
 	{"pause-sidecar", sidecar, action{history.Freezes, pause}, 6 * time.Second},
 	{"cut-sidecar", sidecar, action{history.CutOff, cut}, 7 * time.Second},
 	{"one-way-sidecar", sidecar, action{history.CutOff, oneWay}, 7 * time.Second},

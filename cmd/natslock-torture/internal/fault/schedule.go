@@ -89,6 +89,7 @@ func (s *Schedule) round(ctx context.Context, chosen []Kind, announce func(strin
 		targetName, targets := s.targets(kind.target, lead)
 		faults[i] = history.Fault{Kind: kind.Name, Target: targetName, Effect: kind.action.effect}
 		faults[i].OfStore, faults[i].Alone = kind.target.part() == allServers, len(chosen) == 1
+		faults[i].OfSidecar, faults[i].Clean = kind.target == sidecar, kind.Name == stopSidecar
 		names = append(names, fmt.Sprintf("%s (%s)", kind.Name, targetName))
 		random := rand.New(rand.NewPCG(s.random.Uint64(), 0))
 		active.Go(func() { s.inject(ctx, kind, targets, random, &faults[i]) })

@@ -8,6 +8,8 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"github.com/natslock/natslock/protocol"
 )
 
 // Time is how long after the start of the run something happened.
@@ -44,6 +46,22 @@ type History struct {
 	Ops       []*Op      `json:"-"`       // in the order of their calls
 
 	OtherBuild Build `json:",omitzero"` // zero if every sidecar ran this build
+
+	Recorded *Recorded `json:",omitempty"` // nil if the run was cut short
+}
+
+// Recorded is what natslock's own history op said after the last fault.
+type Recorded struct {
+	Began   time.Time // the start of the run by the machine's wall clock, which is also the servers'
+	Entries []protocol.Entry
+	HeldAt  []HeldAt
+}
+
+// HeldAt is the answer to who held a key at some time.
+type HeldAt struct {
+	Key    string
+	At     time.Time
+	Tokens []uint64
 }
 
 // Build is a natslock program that some of the sidecars ran.
@@ -63,8 +81,10 @@ type Fault struct {
 	Target string // the process, or the one whose links were broken
 	Effect Effect
 
-	OfStore bool // the target is one server or all
-	Alone   bool // no other fault was active with it
+	OfStore   bool // the target is one server or all
+	Clean     bool `json:",omitempty"` // the target was asked to stop
+	OfSidecar bool `json:",omitempty"`
+	Alone     bool // no other fault was active with it
 
 	Start, Healed Time
 	Recovered     Time // every server was up to date and every sidecar had granted again

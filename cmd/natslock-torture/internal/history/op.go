@@ -31,6 +31,8 @@ type Op struct {
 type Label struct {
 	Pass     string `json:",omitempty"` // names one use of the key, from the ticket to the unlock; an owner may have several in a row
 	Notified bool   `json:",omitempty"` // a notice woke the workflow
+
+	Cycle bool `json:",omitempty"` // of an explain: the client has made its waiter part of a deadlock
 }
 
 // Request is the part of a protocol.Request that the checks need, since a long run keeps a million of them.
@@ -52,6 +54,7 @@ type Request struct {
 	Shared      bool          `json:",omitempty"`
 	Bind        bool          `json:",omitempty"`
 	All         bool          `json:",omitempty"`
+	Failed      string        `json:",omitempty"`
 
 	Priority  int           `json:",omitempty"`
 	Supersede bool          `json:",omitempty"`
@@ -65,7 +68,7 @@ func RequestOf(r protocol.Request) Request {
 	kept := Request{
 		Op: r.Op, Key: r.Key, Lease: r.Lease, Owner: r.Owner, Token: r.Token,
 		TTL: r.TTL.Duration(), MaxDuration: r.MaxDuration.Duration(), MinHold: r.MinHold.Duration(),
-		Patience: r.Patience(), Slots: r.Slots, Shared: r.Shared(), Bind: r.Bind, All: r.All,
+		Patience: r.Patience(), Slots: r.Slots, Shared: r.Shared(), Bind: r.Bind, All: r.All, Failed: r.Failed,
 		Priority: r.Priority, Supersede: r.Supersede, Pool: r.Pool, Weight: r.Weight, Grace: r.Grace.Duration(),
 	}
 	if r.Op == protocol.OpLock {
@@ -93,6 +96,9 @@ type Answer struct {
 	Cancelled bool           `json:",omitempty"`
 	TicketAge time.Duration  `json:",omitempty"` // queued_ms
 	Tickets   int            `json:",omitempty"` // on the key
+
+	Deadlock   bool `json:",omitempty"`
+	Incomplete bool `json:",omitempty"`
 }
 
 // AnswerOf returns what the history keeps of the reply to op.
@@ -100,7 +106,10 @@ func AnswerOf(op protocol.Op, r protocol.Reply) Answer {
 	kept := Answer{
 		Result: r.Result, Reason: r.Reason, Error: r.Error, Token: r.Token, Member: r.Member,
 		Waited: r.Waited.Duration(), Remaining: r.Remaining.Duration(), Previous: r.Previous,
-		Cancelled: r.Cancelled, TicketAge: r.Queued.Duration(), Tickets: r.TicketCount,
+		Cancelled: r.Cancelled, TicketAge: r.Queued.Duration(), Tickets: r.TicketCount, Deadlock: r.Deadlock, Incomplete: r.Incomplete,
+	}
+	if op == protocol.OpStatus {
+		kept.Previous = nil // only that of a grant is checked
 	}
 	if r.Result == protocol.ResultFailure {
 		kept.State = r.State

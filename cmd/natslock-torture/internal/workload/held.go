@@ -1,6 +1,7 @@
 package workload
 
 import (
+	"slices"
 	"time"
 
 	"github.com/natslock/natslock/protocol"
@@ -36,6 +37,9 @@ func (h *held) use() {
 	case n < 260:
 		h.underLock(h.briefly)
 		h.release(h.anyTransport(), protocol.Request{Lease: h.req.Lease, Token: h.token})
+	case n < 320 && !slices.ContainsFunc(h.Sockets, func(s Socket) bool { return s.OtherBuild }):
+		h.underLock(h.briefly)
+		h.release(h.anyTransport(), protocol.Request{Lease: h.req.Lease, Failed: "exit 3"})
 	default:
 		h.underLock(h.briefly)
 		h.unlock(h.homeTransport())

@@ -9,7 +9,7 @@ import (
 	"unicode"
 	"unicode/utf8"
 
-	"github.com/natslock/natslock/cmd/natslock/internal/units"
+	"github.com/natslock/natslock/internal/units"
 )
 
 const ifItIsAKey = "if it is a key, put it before the flags"

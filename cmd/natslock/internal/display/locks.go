@@ -30,10 +30,10 @@ func Status(s protocol.Status, now time.Time) []string {
 }
 
 func holderTable(holders []protocol.Holder, now time.Time) table {
-	t := table{{"HOLDER", "MODE", "MEMBER", "WEIGHT", "PRIORITY", "SUPERSEDE", "TOKEN", "SINCE", "LEFT", "MIN HOLD", "GRACE", "HOST", "PID", "NOTE"}}
+	t := table{{"HOLDER", "MODE", "MEMBER", "WEIGHT", "PRIORITY", "SUPERSEDE", "TOKEN", "SINCE", "HELD", "LEFT", "RENEWED", "MIN HOLD", "GRACE", "HOST", "PID", "NOTE"}}
 	for _, h := range holders {
 		t.add(cmp.Or(h.Owner, "-"), mode(h.Mode, h.Slots), h.Member, number(h.Weight), number(h.Priority), yes(h.Supersede),
-			strconv.FormatUint(h.Token, 10), Clock(h.GrantedAt, now), left(h), minHold(h, now),
+			strconv.FormatUint(h.Token, 10), Clock(h.GrantedAt, now), heldFor(h), left(h), renewed(h), minHold(h, now),
 			cmp.Or(runningGrace(h, now), graceLength(h.Grace)), h.Sidecar, number(h.PID), h.Note)
 	}
 	return t
@@ -125,9 +125,14 @@ func firstFew(names []string) string {
 
 // Change returns the line for one event of a watch.
 func Change(event protocol.Reply, now time.Time) string {
-	what := cmp.Or(string(event.Ended), string(event.Event))
-	return fmt.Sprintf("%s  %-12s  %s  owner=%s token=%d",
-		now.Format("15:04:05.000"), Text(what), quoted(event.Key), quoted(event.Owner), event.Token)
+	start := fmt.Sprintf("%s  %-12s  ", cmp.Or(event.Time, now).In(now.Location()).Format("15:04:05.000"), Text(cmp.Or(string(event.Ended), string(event.Event))))
+	switch {
+	case event.Event != protocol.EventGap:
+		return fmt.Sprintf("%s%s  owner=%s token=%d", start, quoted(event.Key), quoted(event.Owner), event.Token)
+	case event.Key != "":
+		return start + quoted(event.Key) + "  some of its changes may be missing here"
+	}
+	return start + "some changes may be missing here"
 }
 
 func smallestSlots(holders []protocol.Holder) (slots int) {
@@ -155,10 +160,40 @@ func usedMode(h protocol.Holder, taken int) string {
 
 func left(h protocol.Holder) string {
 	if h.Ended != "" {
-		return string(h.Ended)
+		return Ending(h.Ended, h.Failed)
 	}
 	return Span(h.Remaining.Duration())
 }
+
+// heldFor and renewed are empty for a sidecar of the first release, which says neither.
+func heldFor(h protocol.Holder) string {
+	if h.Held == 0 {
+		return ""
+	}
+	return Span(h.Held.Duration())
+}
+
+// renewed counts by the server's clock, which may differ from this host's.
+func renewed(h protocol.Holder) string {
+	switch {
+	case !h.RenewedAt.IsZero():
+		return Span(h.GrantedAt.Add(h.Held.Duration()).Sub(h.RenewedAt)) + " ago"
+	case h.Held == 0:
+		return ""
+	}
+	return "never"
+}
+
+// Ending says how a grant ended, and why its work failed if it did.
+func Ending(how protocol.Ending, failed string) string {
+	if failed == "" {
+		return Text(string(how))
+	}
+	return "failed (" + Text(failed) + ")"
+}
+
+// Owner names an owner in a sentence.
+func Owner(owner string) string { return Text(cmp.Or(owner, "an unnamed owner")) }
 
 func minHold(h protocol.Holder, now time.Time) string {
 	if h.MinHoldUntil.IsZero() {

@@ -46,7 +46,7 @@ func Examine(ctx context.Context, t Target, known ...Finding) Report {
 	var records listing
 	if lock.Verdict == OK {
 		records = listRecords(ctx, t.Sidecar)
-		known = append(known, judgeRecords(records))
+		known = append(known, judgeRecords(records), checkHistory(ctx, t.Sidecar))
 	}
 	var sidecars []diagnosis.Sidecar
 	if t.Report != nil {

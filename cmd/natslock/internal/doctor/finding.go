@@ -35,12 +35,13 @@ const (
 	Records   Check = "records"
 	Tickets   Check = "tickets"
 	Notices   Check = "notices"
+	History   Check = "history"
 	Replicas  Check = "replicas"
 	Fsync     Check = "fsync"
 	Clocks    Check = "clocks"
 )
 
-var order = []Check{Socket, Lock, NATS, Version, JetStream, Bucket, Sharing, Subjects, Records, Tickets, Notices, Replicas, Fsync, Clocks}
+var order = []Check{Socket, Lock, NATS, Version, JetStream, Bucket, Sharing, Subjects, Records, Tickets, Notices, History, Replicas, Fsync, Clocks}
 
 // Finding is the outcome of one check.
 type Finding struct {

@@ -1,12 +1,16 @@
 package guardian
 
 import (
+	"cmp"
 	"context"
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"syscall"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/proctree"
 )
@@ -34,10 +38,22 @@ type Job struct {
 
 // Outcome is how a command ended.
 type Outcome struct {
-	Code int   // the command's, as a shell would give it
-	Lost error // why the lock was lost, if the command was ended for that
+	Code   int            // the command's, as a shell would give it
+	Lost   error          // why the lock was lost, if the command was ended for that
+	Signal syscall.Signal // that killed the command; 0 if it exited
 
 	LauncherDied bool // the command was ended since `natslock run` was killed
+}
+
+// Failure says how the command failed, such as "exit 3", or returns "" if it did not.
+func (o Outcome) Failure() string {
+	switch {
+	case o.Signal != 0:
+		return "killed by " + cmp.Or(unix.SignalName(o.Signal), o.Signal.String())
+	case o.Code != 0:
+		return "exit " + strconv.Itoa(o.Code)
+	}
+	return ""
 }
 
 // Run runs the job. Unless the command ends by itself, it returns only when the command's descendants have gone too,
@@ -60,7 +76,12 @@ func (g *Guardian) Run(job Job) (Outcome, error) {
 			return Outcome{Lost: lost}, err
 		}
 	}
-	return Outcome{exitCode(<-r.ended), lost, r.launcherDied}, nil
+	status := <-r.ended
+	outcome := Outcome{Code: exitCode(status), Lost: lost, LauncherDied: r.launcherDied}
+	if status.Signaled() {
+		outcome.Signal = status.Signal()
+	}
+	return outcome, nil
 }
 
 type running struct {

@@ -35,6 +35,7 @@ type Key struct {
 	Token    uint64          `json:"token"`
 	Member   string          `json:"member,omitempty"`
 	Previous protocol.Ending `json:"previous,omitempty"`
+	Failed   string          `json:"failed,omitempty"` // of the previous holder
 }
 
 // RunOf describes a lock that was taken with opts.
@@ -46,7 +47,7 @@ func RunOf(lock *client.Lock, opts client.Options) Run {
 	for _, grant := range lock.Grants() {
 		key := Key{Token: grant.Token, Member: grant.Member}
 		if grant.Previous != nil {
-			key.Previous = grant.Previous.Ended
+			key.Previous, key.Failed = grant.Previous.Ended, grant.Previous.Failed
 		}
 		run.Keys[grant.Key] = key
 	}

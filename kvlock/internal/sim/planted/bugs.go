@@ -14,16 +14,16 @@ var coreBugs = []bug{
 	{"a renewal shortens a lease", "rules/grant.go",
 		"max(h.EndsAt, d.Now.Late.Add(h.TTL.Duration()))", "d.Now.Late.Add(h.TTL.Duration())"},
 	{"the grants of one write share a token", "rules/grant.go",
-		"h.Index = d.grants", "h.Index = 0"},
+		"h.Index, h.Previous.Failed = d.grants,", "h.Index, h.Previous.Failed = 0,"},
 
 	{"a reader is let in beside a writer", "rules/admit.go",
 		"limit = min(limit, o.limit)", "limit = min(limit, max(o.limit, 2))"},
 	{"a semaphore has one slot too many", "rules/admit.go",
 		"limit = r.Slots", "limit = r.Slots + 1"},
 	{"an unlock cuts the minimum hold short", "rules/end.go",
-		"Unlock(h *record.Holder, by string) {", "Unlock(h *record.Holder, by string) {\nh.HoldUntil = 0"},
+		"Unlock(h *record.Holder, by Cause) {", "Unlock(h *record.Holder, by Cause) {\nh.HoldUntil = 0"},
 	{"an unused grant keeps its minimum hold", "driver/fold_changes.go",
-		"p.draft.UnlockUnused(h, r.id)", "p.draft.Unlock(h, r.id)"},
+		"p.draft.UnlockUnused(h, cause)", "p.draft.Unlock(h, cause)"},
 
 	{"an unknown write is taken as refused", "driver/io.go",
 		"d.node.Answered(op.sent, now)", "if op.plan != nil && result.Outcome == Unknown {\nresult.Outcome = Refused\n}"},
@@ -44,7 +44,7 @@ var coreBugs = []bug{
 	{"an unlock does not reach a waiter on another sidecar", "driver/fold_changes.go",
 		"p.draft.Cancel(r.lease, r.id)", ""},
 	{"a cancel ends the grant of a retried step", "driver/fold_changes.go",
-		"p.draft.Cancel(r.cancels(), r.id)", "p.draft.Cancel(r.cancels(), r.id)\nif h := p.draft.ByLease(r.lease); h != nil {\np.draft.Unlock(h, r.id)\n}"},
+		"p.draft.Cancel(r.cancels(), r.id)", "p.draft.Cancel(r.cancels(), r.id)\nif h := p.draft.ByLease(r.lease); h != nil {\np.draft.Unlock(h, rules.Cause{ID: r.id})\n}"},
 	{"a delayed write that expects no record can land", "driver/fold.go",
 		"p.draft.OutlastDelayedWrite()", ""},
 	{"lost waits for the write in flight", "driver/step.go",
@@ -64,6 +64,15 @@ var coreBugs = []bug{
 		"if d.yields.mustWait(&d.timer, p.draft.Now) {", "if false {"},
 	{"a lease too short for its link is granted for ever", "driver/bounds.go",
 		"maxLateGrants = 3", "maxLateGrants = -1"},
+
+	{"the next holder is not told that the work failed", "driver/fold_changes.go",
+		"rules.Cause{ID: r.id, Failed: r.Failed}", "rules.Cause{ID: r.id}"},
+	{"an expiry that nobody waits for is not recorded", "driver/io.go",
+		"d.watchExpiry(op.record)", ""},
+	{"a write that landed with no answer is not recorded", "driver/io.go",
+		"d.doubts.add(op, result.Outcome)", ""},
+	{"a write is recorded as soon as the key has changed", "driver/doubts.go",
+		"bytes.Equal(w.value, s.value)", "!bytes.Equal(w.value, nil)"},
 }
 
 // ticketBugs are like coreBugs, but only the seeds with sleeping workflows can catch them.

@@ -1,4 +1,4 @@
-// Package units reads lengths of time as people type them on a command line.
+// Package units reads lengths of time as people type them on a command line or in a setting.
 package units
 
 import (

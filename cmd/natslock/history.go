@@ -1,0 +1,121 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"math"
+	"os"
+	"time"
+
+	"github.com/spf13/cobra"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/cmd/natslock/internal/grants"
+	"github.com/natslock/natslock/cmd/natslock/internal/moment"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
+)
+
+type historyQuery struct {
+	*target
+	client.HistoryFilter
+	since, until, at string
+	limit            int
+	csv              bool
+}
+
+func newHistoryCommand() *cobra.Command {
+	cmd := &cobra.Command{
+		Use:        "history [KEY]",
+		SuggestFor: []string{"log"},
+		Short:      "Show who held a key, and how that ended",
+		Long: `Show who held a key and how that ended, newest first, with a row for each grant and for each
+waiter that gave up.
+
+Times are in your time zone: 2h (ago), 02:10, yesterday 23:00, 2027-03-14, "2027-03-14 02:10" or RFC 3339.
+With --json it prints one reply a line, for each page that it asks for.`,
+		Example: `  natslock history orders/42 --at 02:10
+  natslock history --prefix orders/ --since 2h
+  natslock history --owner wf-7 --since yesterday --csv > wf-7.csv`,
+	}
+	q, flags := &historyQuery{}, cmd.Flags()
+	flags.Var(nonEmpty{&q.Prefix}, "prefix", "only keys that begin with this")
+	flags.Var(nonEmpty{&q.Owner}, "owner", "only this owner")
+	flags.Var(nonEmpty{&q.since}, "since", "only from this `time` on")
+	flags.Var(nonEmpty{&q.until}, "until", "only up to this `time`; a date means the end of that day")
+	flags.Var(nonEmpty{&q.at}, "at", "only the grants that held KEY at this `time`")
+	flags.Var(wholeNumber[int]{&q.limit, 1, math.MaxInt32}, "limit", "show at most this many (default 100, or all with --since, --at or --csv)")
+	flags.Var(nonEmpty{&q.After}, "after", "go on from the `next` of a reply that --json printed")
+	flags.BoolVar(&q.csv, "csv", false, "print the rows as CSV, for a spreadsheet")
+	q.target = addTargetAndJSONFlags(cmd)
+	cmd.ValidArgsFunction, cmd.Args = q.completeKey, q.parse
+	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
+		return q.use(cmd.Context(), func(c *client.Client) error {
+			if q.json {
+				return q.printPages(cmd.Context(), c)
+			}
+			return q.printRows(cmd.Context(), c)
+		})
+	}
+	return cmd
+}
+
+func (q *historyQuery) parse(cmd *cobra.Command, args []string) (err error) {
+	switch {
+	case len(args) > 1:
+		return errors.New(`give at most one key, and put quotes around a time of several words, such as --since "yesterday 23:00"`)
+	case len(args) == 1 && args[0] == "":
+		return errors.New("the key is empty; is a shell variable not set?")
+	case len(args) == 1 && q.Prefix != "":
+		return errors.New("give a key or --prefix, not both")
+	case len(args) == 0 && q.at != "":
+		return errors.New("--at needs a key, as in: natslock history orders/42 --at 02:10")
+	case q.csv && q.json:
+		return errors.New("give --csv or --json, not both")
+	case len(args) == 1:
+		q.Key = args[0]
+	}
+	if !cmd.Flags().Changed("limit") {
+		if q.limit = protocol.DefaultHistoryLimit; q.since+q.at != "" || q.csv {
+			q.limit = math.MaxInt32
+		}
+	}
+	now := time.Now()
+	if q.At, err = moment.Parse("--at", q.at, now); err == nil {
+		q.Since, q.Until, err = moment.ParseRange(q.since, q.until, now)
+	}
+	return err
+}
+
+func (q *historyQuery) printPages(ctx context.Context, c *client.Client) error {
+	for left := q.limit; ; {
+		q.PageSize = min(left, protocol.MaxHistoryLimit)
+		page, err := c.HistoryPage(ctx, q.HistoryFilter)
+		q.printReply(page, err)
+		if q.After, left = page.Next, left-len(page.Entries); err != nil || page.Next == "" || left <= 0 {
+			return err
+		}
+	}
+}
+
+func (q *historyQuery) printRows(ctx context.Context, c *client.Client) error {
+	rows, more, err := grants.Read(ctx, c, q.HistoryFilter, q.limit)
+	switch {
+	case err != nil:
+		return err
+	case q.csv:
+		err = display.WriteHistoryCSV(os.Stdout, rows, time.Local)
+	case len(rows) > 0:
+		err = printLines(display.History(rows, time.Now())...)
+	case !q.At.IsZero():
+		say("the history has no grant that held %s at %s", q.Key, q.At.Local().Format(time.DateTime+" MST"))
+	case q.since+q.until != "":
+		say("no such grant began or ended in that time; --at finds one that lasted all through it")
+	default:
+		say("the history has no such entries")
+	}
+	if more {
+		say("there are older entries: raise --limit, or give --since")
+	}
+	return err
+}

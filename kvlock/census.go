@@ -1,0 +1,27 @@
+package kvlock
+
+import (
+	"context"
+	"time"
+)
+
+// Census sums up the locks of a whole bucket.
+type Census struct {
+	Records int // that were read
+	Held    int // grants
+
+	OldestHold time.Duration
+	OldestWait time.Duration // among the first waiters and tickets of each key, absent tickets aside
+	// LongestStall is the longest that some key has had a waiter or a ticket while none of its grants began or ended.
+	LongestStall time.Duration
+}
+
+// Census reads the whole bucket.
+func (l *Locker) Census(ctx context.Context) (Census, error) {
+	c, err := l.scanner.Census(ctx)
+	return Census(c), err
+}
+
+// Format2Keys reads the whole bucket, and returns the keys that a sidecar of the first release would refuse. They
+// include free keys whose records have yet to expire. With an error it returns those that it has found.
+func (l *Locker) Format2Keys(ctx context.Context) ([]string, error) { return l.scanner.Format2(ctx) }

@@ -1,0 +1,115 @@
+package kvlock_test
+
+import (
+	"fmt"
+	"strings"
+	"testing"
+
+	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/protocol"
+)
+
+// explained returns the position, the chain and whether that is a deadlock.
+func (l *locker) explained(key, owner string) string {
+	l.t.Helper()
+	reply := l.must(protocol.Request{Op: protocol.OpExplain, Key: key, Owner: owner})
+	words := []string{fmt.Sprint(reply.Position)}
+	for _, link := range reply.Chain {
+		words = append(words, link.Owner+">"+link.Key+">"+link.HeldBy)
+	}
+	if reply.Deadlock {
+		words = append(words, "deadlock")
+	}
+	if reply.Incomplete {
+		words = append(words, "incomplete")
+	}
+	return strings.Join(words, " ")
+}
+
+// lineUp returns once the requests are queued, in order.
+func (l *locker) lineUp(requests ...protocol.Request) {
+	l.t.Helper()
+	c := l.connect()
+	var open []messages
+	for _, request := range requests {
+		request.Wait, request.Events = long, !request.Ticket
+		open = append(open, c.send(request))
+	}
+	for _, m := range open {
+		equal(l.t, "state", m.next().State, protocol.StateWaiting)
+	}
+}
+
+func crowd(key string, count int, tickets bool) (requests []protocol.Request) {
+	for i := range count {
+		requests = append(requests, protocol.Request{Op: protocol.OpLock, Key: key, Owner: fmt.Sprint("crowd", i), Ticket: tickets})
+	}
+	return requests
+}
+
+func TestExplainFindsACycleThroughSidecarsAndTicketsFarBackInTheQueues(t *testing.T) {
+	a, b, server := pair(t)
+	c := open(t, server.Connect(), kvlock.Options{})
+	for _, name := range []string{"1", "2", "3"} {
+		a.must(lock("k"+name, name))
+	}
+	equal(t, "with no waiter", a.explained("k1", ""), "0")
+	b.lineUp(append(crowd("k2", 30, false), lock("k2", "1"))...)
+	c.lineUp(append(crowd("k3", 200, true), protocol.Request{Op: protocol.OpLock, Key: "k3", Owner: "2", Ticket: true})...)
+	equal(t, "an open chain", a.explained("k2", "1"), "31 1>k2>2 2>k3>3")
+
+	c.lineUp(lock("k1", "3"))
+	equal(t, "the cycle", a.explained("k2", "1"), "31 1>k2>2 2>k3>3 3>k1>1 deadlock")
+	equal(t, "from a ticket", b.explained("k3", "2"), "201 2>k3>3 3>k1>1 1>k2>2 deadlock")
+	equal(t, "from outside it", c.explained("k2", ""), "1 crowd0>k2>2 2>k3>3 3>k1>1 1>k2>2 deadlock")
+	equal(t, "an owner that does not wait", a.explained("k1", "2"), "0")
+	equal(t, "listed by waiter", a.pages(protocol.Request{Waiter: "crowd20", Limit: 1}), "k2 | k3")
+	equal(t, "with a prefix", a.pages(protocol.Request{Waiter: "crowd20", Prefix: "k3"}), "k3")
+
+	a.must(protocol.Request{Op: protocol.OpCancel, Key: "k3", Owner: "2"})
+	equal(t, "after a cancel", a.explained("k2", "1"), "31 1>k2>2")
+}
+
+func TestExplainCallsItADeadlockOnlyIfNobodyCanMakeRoom(t *testing.T) {
+	type request = protocol.Request
+	shared, slots, pool := request{Mode: protocol.ModeShared}, request{Slots: 2}, request{Pool: []string{"x", "y"}}
+	for name, c := range map[string]struct {
+		holds, waits map[string]request // on the key k, by owner; A also holds the key l, for which B waits
+		want         string
+	}{
+		"a free-running slot":      {map[string]request{"B": slots, "C": slots}, map[string]request{"A": slots}, "1 A>k>B"},
+		"a heavy waiter":           {map[string]request{"B": slots, "C": slots}, map[string]request{"A": {Slots: 2, Weight: 2}}, "1 A>k>B B>l>A deadlock"},
+		"one reader of two":        {map[string]request{"B": shared, "C": shared}, map[string]request{"A": {}}, "1 A>k>B B>l>A deadlock"},
+		"a free-running member":    {map[string]request{"B": pool, "C": pool}, map[string]request{"A": pool}, "1 A>k>B"},
+		"the only member":          {map[string]request{"B": pool, "C": pool}, map[string]request{"A": {Pool: []string{"x"}}}, "1 A>k>B B>l>A deadlock"},
+		"a reader behind a writer": {map[string]request{"B": shared}, map[string]request{"C": {}, "A": shared}, "2 A>k>B B>l>A deadlock"},
+		"its own grant":            {map[string]request{"A": {}}, map[string]request{"A": {}}, "1 A>k>A deadlock"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			a, b, _ := pair(t)
+			a.must(lock("l", "A"))
+			for _, owner := range []string{"B", "C", "A"} {
+				if r, holds := c.holds[owner]; holds {
+					r.Op, r.Key, r.Owner = protocol.OpLock, "k", owner
+					a.must(r)
+				}
+			}
+			for _, owner := range []string{"C", "A"} {
+				if r, waits := c.waits[owner]; waits {
+					r.Op, r.Key, r.Owner = protocol.OpLock, "k", owner
+					a.lineUp(r)
+				}
+			}
+			a.lineUp(lock("l", "B"))
+			equal(t, "explained", b.explained("k", "A"), c.want)
+		})
+	}
+}
+
+func TestExplainSaysWhenASidecarDoesNotAnswer(t *testing.T) {
+	a, b, _ := pair(t)
+	a.must(lock("k", "1"))
+	b.lineUp(lock("k", "2"))
+	b.nc.Close()
+	equal(t, "explained", a.explained("k", ""), "1 2>k>1 incomplete")
+}

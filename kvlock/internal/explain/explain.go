@@ -1,0 +1,134 @@
+// Package explain finds out what owners wait for: for the explain op, and for a list by waiter. It writes nothing,
+// and no lock depends on it.
+package explain
+
+import (
+	"context"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/loop"
+	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/kvlock/internal/store"
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	// searchWithin leaves time to answer with what was found.
+	searchWithin = protocol.AnswerWithin - 1500*time.Millisecond
+	maxSearches  = 4 // for one request, while what they find keeps changing
+)
+
+// Explainer is safe for concurrent use.
+type Explainer struct {
+	ID    string // of this sidecar
+	Store *store.Store
+	Loop  *loop.Loop
+}
+
+// withSidecars runs a piece of work once the sidecars that have waiters have had time to say so.
+func (e *Explainer) withSidecars(ctx context.Context, work func(context.Context, *sidecars) error) error {
+	var calling sync.WaitGroup
+	defer calling.Wait()
+	ctx, cancel := context.WithTimeout(ctx, searchWithin)
+	defer cancel()
+	ss := &sidecars{Explainer: e, silent: map[string]bool{e.ID: false}}
+	calling.Go(func() { ss.call(ctx) })
+	if err := e.Store.CheckReads(ctx); err != nil {
+		return err
+	}
+	select {
+	case <-time.After(callFor):
+	case <-ctx.Done():
+	}
+	return work(ctx, ss)
+}
+
+// Explain answers an explain. A search sees each key at another moment, so a cycle in it may never have existed.
+// One counts only if the next search finds the same waits and grants: they then all existed between the two.
+func (e *Explainer) Explain(ctx context.Context, request protocol.Request) (reply protocol.Reply, err error) {
+	err = e.withSidecars(ctx, func(ctx context.Context, ss *sidecars) error {
+		var before []link
+		for n := range maxSearches {
+			s := newSearch(ss)
+			if err := s.read(ctx, []string{request.Key}); err != nil && n == 0 {
+				return err
+			} else if err != nil {
+				break
+			}
+			asked := len(ss.ids())
+			next, chain := s.explain(ctx, request)
+			if next.Deadlock && slices.Equal(chain, before) || !next.Deadlock && asked == len(ss.ids()) {
+				reply = next
+				return nil
+			}
+			reply, before = next, chain
+		}
+		if reply.Incomplete = true; reply.Deadlock {
+			reply.Chain, reply.Deadlock = reply.Chain[:len(reply.Chain)-1], false
+		}
+		return nil
+	})
+	return reply, err
+}
+
+func (s *search) explain(ctx context.Context, request protocol.Request) (reply protocol.Reply, chain []link) {
+	view := s.views[request.Key]
+	reply = protocol.Reply{
+		Key: request.Key, Owner: request.Owner, Chain: []protocol.Link{},
+		Holders: view.ShowHolders(), WaiterCount: view.WaiterCount(), TicketCount: view.TicketCount(),
+	}
+	if w, waits := s.subject(ctx, request); waits {
+		reply.Owner, reply.Position = w.Owner, s.position(ctx, w)
+		reply.Reason, _ = view.Refusal(w.Requester)
+		s.follow(ctx, request.Key)
+		chain, reply.Deadlock = s.chain(w)
+	}
+	for _, l := range chain {
+		reply.Chain = append(reply.Chain, protocol.Link{Owner: l.owner, Key: l.key, HeldBy: l.heldBy})
+	}
+	reply.Incomplete = s.incomplete.Load()
+	return reply, chain
+}
+
+// subject returns the wait that a request asks about.
+func (s *search) subject(ctx context.Context, request protocol.Request) (w wait, found bool) {
+	view := s.views[request.Key]
+	listed := view.Listed()
+	if i := slices.IndexFunc(listed, func(w rules.Wait) bool { return request.Owner == "" || w.Owner == request.Owner }); i >= 0 {
+		return wait{key: request.Key, Wait: listed[i]}, true
+	}
+	if request.Owner == "" { // only absent tickets are left, which wait again as soon as their owners ask
+		waiters := view.Status(request.Key).Waiters
+		if len(waiters) == 0 {
+			return w, false
+		}
+		request.Owner = waiters[0].Owner
+	}
+	// The search of the key's holders may meet this owner, and must then look for all its waits itself.
+	own := newSearch(s.sidecars)
+	own.views[request.Key] = view
+	own.findWaits(ctx, []string{request.Owner})
+	s.incomplete.Store(own.incomplete.Load())
+	i := slices.IndexFunc(own.waitsOf[request.Owner], func(w wait) bool { return w.key == request.Key })
+	if i < 0 {
+		return w, false
+	}
+	return own.waitsOf[request.Owner][i], true
+}
+
+// KeysAwaited returns the keys that an owner waits for, in order, and whether those are surely all.
+func (e *Explainer) KeysAwaited(ctx context.Context, owner string) (keys []string, complete bool, err error) {
+	err = e.withSidecars(ctx, func(ctx context.Context, ss *sidecars) error {
+		s := newSearch(ss)
+		s.findWaits(ctx, []string{owner})
+		for _, w := range s.waitsOf[owner] {
+			keys = append(keys, w.key)
+		}
+		complete = !s.incomplete.Load()
+		return nil
+	})
+	slices.Sort(keys)
+	return slices.Compact(keys), complete, err
+}

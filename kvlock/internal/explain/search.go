@@ -1,0 +1,219 @@
+package explain
+
+import (
+	"cmp"
+	"context"
+	"maps"
+	"slices"
+	"sync"
+	"sync/atomic"
+
+	"github.com/natslock/natslock/kvlock/internal/loop"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/kvlock/internal/store"
+	"github.com/natslock/natslock/protocol"
+)
+
+const (
+	// A search that meets more than these is incomplete.
+	maxOwners       = 1000
+	maxWaitsOfOwner = 1000
+
+	ownersAtOnce = 64 // in one question, so that it fits in any message
+	readsAtOnce  = 8
+	// maxPartReads is how often a ticket's look-up may ask for more parts: its entry, its page, and once more if it has ended.
+	maxPartReads = 3
+)
+
+// search fills a graph from the store and the sidecars. What it cannot learn it leaves out, and the graph is then incomplete.
+type search struct {
+	*sidecars
+	graph
+	incomplete atomic.Bool
+}
+
+func newSearch(ss *sidecars) *search {
+	return &search{sidecars: ss, graph: graph{views: map[string]*rules.Draft{}, waitsOf: map[string][]wait{}}}
+}
+
+// each calls work for every item, a few at a time.
+func each[T any](items []T, work func(i int, item T)) {
+	var workers sync.WaitGroup
+	for first := range min(len(items), readsAtOnce) {
+		workers.Go(func() {
+			for i := first; i < len(items); i += readsAtOnce {
+				work(i, items[i])
+			}
+		})
+	}
+	workers.Wait()
+}
+
+// read adds the keys that the graph lacks.
+func (s *search) read(ctx context.Context, keys []string) error {
+	keys = slices.DeleteFunc(slices.Compact(slices.Sorted(slices.Values(keys))), func(key string) bool { return s.views[key] != nil })
+	records, errs := make([]*record.Record, len(keys)), make([]error, len(keys))
+	each(keys, func(i int, key string) {
+		value, revision, err := s.Store.Read(ctx, key)
+		if errs[i] = err; err == nil {
+			if records[i], err = record.Decode(value, revision); err != nil {
+				errs[i] = &protocol.Error{Code: protocol.CodeInternal, Message: "the stored record of this key cannot be read, as " + err.Error()}
+			}
+		}
+	})
+	now := s.Loop.ServerClock().At(loop.Now())
+	for i, r := range records {
+		if r == nil {
+			s.incomplete.Store(true)
+			continue
+		}
+		s.views[keys[i]] = rules.NewDraft(r, now)
+		for _, q := range r.Queues {
+			s.add(q.ID)
+		}
+	}
+	return cmp.Or(errs...)
+}
+
+// follow adds what the holders of a key wait for, then what the holders of those keys wait for, and so on.
+func (s *search) follow(ctx context.Context, key string) {
+	for keys := []string{key}; len(keys) > 0; {
+		wanted := map[string]bool{}
+		for _, key := range keys {
+			for _, h := range s.views[key].Match(rules.Selector{}) {
+				if _, known := s.waitsOf[h.Owner]; !known && h.Owner != "" {
+					wanted[h.Owner] = true
+				}
+			}
+		}
+		if len(wanted) > 0 && (len(s.waitsOf)+len(wanted) > maxOwners || ctx.Err() != nil) {
+			s.incomplete.Store(true)
+			return
+		}
+		keys = nil
+		for owners := range slices.Chunk(slices.Sorted(maps.Keys(wanted)), ownersAtOnce) {
+			s.findWaits(ctx, owners)
+		}
+		for owner := range wanted {
+			for _, w := range s.waitsOf[owner] {
+				keys = append(keys, w.key)
+			}
+		}
+	}
+}
+
+// findWaits adds what some owners wait for, and those keys.
+func (s *search) findWaits(ctx context.Context, owners []string) {
+	var waits []wait
+	var asking sync.WaitGroup
+	asking.Go(func() { waits = s.findWaiters(ctx, owners) })
+	ticketKeys := make([][]string, len(owners))
+	each(owners, func(i int, owner string) { ticketKeys[i] = s.findEntries(ctx, owner) })
+	asking.Wait()
+
+	keys := slices.Concat(ticketKeys...)
+	for _, w := range waits {
+		keys = append(keys, w.key)
+	}
+	_ = s.read(ctx, keys) // it has noted a failure
+	for i, owner := range owners {
+		s.waitsOf[owner] = nil
+		for _, key := range ticketKeys[i] {
+			if t := s.lookUp(ctx, key, owner); t != nil {
+				waits = append(waits, wait{key: key, Wait: rules.WaitOf(t)})
+			}
+		}
+	}
+	slices.SortFunc(waits, func(a, b wait) int { return cmp.Or(cmp.Compare(a.Rank, b.Rank), cmp.Compare(a.key, b.key)) })
+	for _, w := range waits {
+		// A waiter whose lease holds the key has been granted it, although its sidecar has yet to hear so.
+		if view := s.views[w.key]; view != nil && view.ByLease(w.lease) == nil && slices.Contains(owners, w.Owner) {
+			s.waitsOf[w.Owner] = append(s.waitsOf[w.Owner], w)
+		}
+	}
+}
+
+func (s *search) findWaiters(ctx context.Context, owners []string) (waits []wait) {
+	ids := s.ids()
+	answers := s.ask(ctx, ids, question{Owners: owners})
+	for _, a := range answers {
+		if a.More {
+			s.incomplete.Store(true)
+		}
+		for _, w := range a.Waits {
+			waits = append(waits, wait{w.Key, rules.WaitOfWaiter(&w.Waiter), w.Lease})
+		}
+	}
+	if len(answers) < len(ids) {
+		s.incomplete.Store(true)
+	}
+	return waits
+}
+
+// findEntries returns the keys on which an owner may have a ticket.
+func (s *search) findEntries(ctx context.Context, owner string) (keys []string) {
+	seen := 0
+	err := s.Store.PartsNamed(ctx, store.PartName(record.EntryOf(owner)), func(key string, value []byte) (more bool) {
+		if e := record.DecodePart(value, 0).Entry; e != nil && e.Outcome == "" && !slices.Contains(keys, key) {
+			keys = append(keys, key)
+		}
+		seen++
+		return seen <= maxWaitsOfOwner
+	})
+	if err != nil || seen > maxWaitsOfOwner {
+		s.incomplete.Store(true)
+	}
+	return keys
+}
+
+// lookUp returns an owner's ticket for a key that has been read, or nil.
+func (s *search) lookUp(ctx context.Context, key, owner string) *record.Ticket {
+	view := s.views[key]
+	if view == nil {
+		return nil
+	}
+	if view.Stored == nil {
+		view.Stored = rules.Parts{}
+	}
+	for range maxPartReads {
+		if found, known := view.LookUp(owner); known {
+			return found.Ticket
+		}
+		var names []store.PartName
+		for _, name := range view.Wanted {
+			if view.Stored[name] == nil {
+				names = append(names, store.PartName(name))
+			}
+		}
+		values, err := s.Store.ReadParts(ctx, key, names)
+		if err != nil {
+			break
+		}
+		for i, v := range values {
+			view.Stored[record.PartName(names[i])] = record.DecodePart(v.Value, v.Revision)
+		}
+	}
+	s.incomplete.Store(true)
+	return nil
+}
+
+// position returns a wait's place in line.
+func (s *search) position(ctx context.Context, w wait) int {
+	view := s.views[w.key]
+	var unlisted []string
+	for _, q := range view.Queues {
+		if q.More > 0 {
+			unlisted = append(unlisted, q.ID)
+		}
+	}
+	answers, ahead := s.ask(ctx, unlisted, question{Key: w.key, Rank: w.Rank}), 0
+	for i := range view.Queues {
+		if a, answered := answers[view.Queues[i].ID]; answered {
+			ahead += a.Ahead
+		} else {
+			ahead += rules.WaitersBefore(&view.Queues[i], w.Rank)
+		}
+	}
+	return view.PositionOf(w.Wait, ahead)
+}

@@ -1,0 +1,107 @@
+package history
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/protocol"
+)
+
+// maxRestartDelay is how much later than its granted entry the ended entry of a grant may say that it began. A grant
+// starts afresh if the store's answer to its write was lost. After a longer delay, its end is shown as unknown.
+const maxRestartDelay = time.Minute
+
+// searchAt fills a page with the entries of the grants that held the query's key at one time.
+func (r *Reader) searchAt(ctx context.Context, q *query, p *page) (next position, err error) {
+	h := holders{at: clock.TimeOf(q.At), byToken: map[uint64][]found{}, ruledOut: map[uint64]bool{}, lastOf: map[string]uint64{}}
+	for m, err := range r.stream.backward(ctx, q.state, q.subject(), min(q.from.end-1, q.state.last)) {
+		if ctx.Err() != nil && len(h.ruledOut) > 0 {
+			return next, &protocol.Error{Code: protocol.CodeUnavailable, Field: "since",
+				Message: "this key has too many shared grants to search in time; add since, with a time before the grant that you look for ended"}
+		} else if err != nil {
+			return next, err
+		}
+		if datedBy := m.stored.Add(maxDatedAhead); datedBy.Before(q.Since) || clock.TimeOf(datedBy) < h.exclusiveAt {
+			break
+		}
+		if m.earliest > h.at.Add(maxRestartDelay) {
+			continue
+		}
+		for _, f := range slices.Backward(m.unpack(q.Key)) {
+			if f.Key == q.Key && f.isGrant() {
+				h.add(f)
+			} else if f.Event == record.Gap && f.Time <= h.at && q.matches(&f) {
+				h.gaps = append(h.gaps, f)
+			}
+		}
+	}
+	next, _ = p.addOlder(h.entries(), q)
+	return next, nil
+}
+
+// holders works out who held a key at a time, from its grants' entries in any order.
+type holders struct {
+	at       clock.Time
+	byToken  map[uint64][]found // the grants that have not been ruled out
+	ruledOut map[uint64]bool    // an entry may come twice
+	gaps     []found            // that began by then
+
+	// The highest tokens of the grants that had begun by then. Each shows that the earlier grants which conflict with it had ended.
+	last, lastExclusive uint64
+	lastOf              map[string]uint64 // by member
+	exclusiveAt         clock.Time        // when lastExclusive began
+}
+
+func (h *holders) add(f found) {
+	if f.began() <= h.at {
+		if h.last = max(h.last, f.Token); f.Member != "" {
+			h.lastOf[f.Member] = max(h.lastOf[f.Member], f.Token)
+		}
+		if !f.Shared && f.Token > h.lastExclusive {
+			h.lastExclusive, h.exclusiveAt = f.Token, f.began()
+		}
+	}
+	if h.ruledOut[f.Token] {
+		return
+	}
+	h.byToken[f.Token] = append(h.byToken[f.Token], f)
+	if grant := h.byToken[f.Token]; f.Event != grant[0].Event && !h.held(grant) {
+		delete(h.byToken, f.Token) // so that a busy key takes little memory
+		h.ruledOut[f.Token] = true
+	}
+}
+
+func (h *holders) held(grant []found) bool {
+	began, ended := grant[0].began(), clock.Time(0)
+	for _, f := range grant {
+		if began = min(began, f.began()); f.Event == record.Ended {
+			ended = f.Time
+		}
+	}
+	switch g := grant[0]; {
+	case began > h.at:
+		return false
+	case ended != 0:
+		return h.at < ended || h.at == began
+	default:
+		return g.Token >= h.lastExclusive && g.Token >= h.lastOf[g.Member] && (g.Shared || g.Token >= h.last)
+	}
+}
+
+// entries returns those of the grants that held the key, in the stream's order. Unless an exclusive grant surely
+// held it, they include the gaps in which the true holder may have been lost.
+func (h *holders) entries() (entries []found) {
+	for _, grant := range h.byToken {
+		if h.held(grant) {
+			entries = append(entries, grant...)
+		}
+	}
+	if !slices.ContainsFunc(entries, func(f found) bool { return f.Event == record.Ended && !f.Shared }) {
+		entries = append(entries, slices.DeleteFunc(h.gaps, func(f found) bool { return clock.TimeOf(f.lasts()) < h.exclusiveAt })...)
+	}
+	slices.SortFunc(entries, func(a, b found) int { return a.compare(b.position) })
+	return entries
+}

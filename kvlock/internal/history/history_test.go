@@ -1,0 +1,113 @@
+package history
+
+import (
+	"context"
+	"fmt"
+	"log/slog"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/rules"
+	"github.com/natslock/natslock/kvlock/internal/store"
+	"github.com/natslock/natslock/kvlock/natstest"
+	"github.com/natslock/natslock/protocol"
+)
+
+// stopped returns a recorder that sends nothing until run is called.
+func stopped(t *testing.T) (r *Recorder, run func()) {
+	t.Parallel()
+	stream, err := NewStream(Config{Conn: natstest.Start(t).Connect(), Bucket: "locks"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	r = NewRecorder(stream, "a", slog.New(slog.DiscardHandler))
+	return r, func() {
+		life, end := context.WithCancel(context.Background())
+		var running sync.WaitGroup
+		running.Go(func() { r.Run(life, func() store.Info { return store.Info{Replicas: 1} }) })
+		t.Cleanup(func() { end(); running.Wait() })
+		natstest.WaitFor(t, "the stream", func() bool { return r.Flush(life) == nil })
+	}
+}
+
+func grant(token int) *rules.Transition {
+	return &rules.Transition{Event: record.Granted, Token: uint64(token), Revision: uint64(token), At: clock.TimeOf(time.Now())}
+}
+
+func newest(t *testing.T, r *Recorder, key string) []protocol.Entry {
+	page, err := NewReader(r).Answer(t.Context(), protocol.Request{Key: key, Limit: 2})
+	if err != nil {
+		t.Fatal(err)
+	}
+	return page.Entries
+}
+
+func TestAFullBufferIsCountedAndLeavesAGap(t *testing.T) {
+	r, run := stopped(t)
+	for token := range maxBuffered + 3 {
+		r.Add("k", grant(token+1))
+	}
+	run()
+	if got, want := r.Stats(), (Stats{Recorded: maxBuffered, Dropped: 3}); got != want {
+		t.Errorf("counted %+v, want %+v", got, want)
+	}
+	got := newest(t, r, "k")
+	if len(got) != 2 || got[0].Event != protocol.EventGap || got[0].Dropped != 3 || got[1].Token != maxBuffered {
+		t.Errorf("the newest entries are %+v, want a gap of 3 after the last that fitted", got)
+	}
+}
+
+func TestAMessageThatCannotBeReadIsAGap(t *testing.T) {
+	r, run := stopped(t)
+	r.Add("k", grant(1))
+	run()
+	st, err := r.stream.describe(t.Context())
+	if err == nil {
+		_, err = r.stream.js.Publish(t.Context(), st.subject(shardOf("k")), []byte("not ours"))
+	}
+	if got := newest(t, r, "k"); err != nil || len(got) != 2 || got[0].Event != protocol.EventGap || got[1].Token != 1 {
+		t.Errorf("got %+v and %v, want a gap and the grant", got, err)
+	}
+}
+
+func TestAtIsNotMisledByADoubledEntryAndShowsAGapThatMayHideTheHolder(t *testing.T) {
+	r, run := stopped(t)
+	began := time.Now().Add(-time.Hour)
+	minute := func(n int) time.Time { return began.Add(time.Duration(n) * time.Minute) }
+	granted := rules.Transition{Event: record.Granted, Token: 64, At: clock.TimeOf(minute(0))}
+	ended := rules.Transition{Event: record.Ended, Token: 64, At: clock.TimeOf(minute(10)), GrantedAt: granted.At}
+	for _, entry := range []*rules.Transition{&granted, &granted, &ended, {Event: record.Gap, At: clock.TimeOf(minute(20))}} {
+		r.Add("k", entry)
+	}
+	run()
+	for name, c := range map[string]struct {
+		request protocol.Request
+		want    int
+	}{
+		"held": {protocol.Request{At: minute(5)}, 3}, "free": {protocol.Request{At: minute(15)}, 0},
+		"in the gap": {protocol.Request{At: minute(25)}, 1}, "since the gap began": {protocol.Request{Since: minute(25)}, 1},
+	} {
+		c.request.Key = "k"
+		if page, err := NewReader(r).Answer(t.Context(), c.request); err != nil || len(page.Entries) != c.want {
+			t.Errorf("%s: got %+v and %v, want %d entries", name, page.Entries, err, c.want)
+		}
+	}
+}
+
+// What a release has stored must stay readable, so these values never change.
+func TestTheStoredFormat(t *testing.T) {
+	if got := fmt.Sprint(shardOf("orders/42"), shardOf("注文")); got != "30 31" {
+		t.Errorf("the shards are %s", got)
+	}
+	const line = `{"event":"ended","time":1805000000002000,"key":"k","revision":3,"owner":"o","sidecar":"a","token":64,"shared":true,` +
+		`"granted_at":1805000000001000,"ended":"released","failed":"exit 3","later":1}` + "\n"
+	m := message{data: append([]byte{0x80 | byte(len(line)), 1, 60 << 2, byte(len(line) - 1)}, line...)} // S2, with one literal
+	shown, _ := m.unpack("k")[0].shown().MarshalJSON()
+	if want := `{"event":"ended","time":"2027-03-14T04:53:20.002Z","key":"k","owner":"o","sidecar":"a","token":64,"mode":"shared",` +
+		`"granted_at":"2027-03-14T04:53:20.001Z","ended":"released","failed":"exit 3"}`; string(shown) != want {
+		t.Errorf("got %s, want %s", shown, want)
+	}
+}

@@ -1,0 +1,54 @@
+package history
+
+import (
+	"cmp"
+	"slices"
+
+	"github.com/natslock/natslock/protocol"
+)
+
+// page is the entries of one answer. The stream's order decides which those are, so that paging skips none.
+type page struct {
+	entries []found
+	bytes   int
+}
+
+// add reports whether the entry fitted. The first always does.
+func (p *page) add(f found, q *query) bool {
+	shown, _ := f.shown().MarshalJSON() // it holds only strings, numbers and times
+	if p.bytes += len(shown) + len(","); len(p.entries) == q.limit || len(p.entries) > 0 && p.bytes > q.maxBytes {
+		return false
+	}
+	p.entries = append(p.entries, f)
+	return true
+}
+
+// addOlder takes entries in the stream's order, and adds those that the query wants from the last on. If one
+// does not fit, it returns where the next page starts.
+func (p *page) addOlder(entries []found, q *query) (next position, full bool) {
+	for _, f := range slices.Backward(entries) {
+		if f.compare(q.from.position) < 0 && q.matches(&f) && !p.add(f, q) {
+			return position{f.sequence, f.index + 1}, true
+		}
+	}
+	return position{}, false
+}
+
+// oldestFirst orders the entries by time, as sidecars' messages arrive up to a flush apart. Two sidecars' idea of the
+// time differs a little, so the entries of each key then swap places to be in the order of their writes.
+func (p *page) oldestFirst() []protocol.Entry {
+	byWrite := func(a, b found) int { return cmp.Or(cmp.Compare(a.Revision, b.Revision), a.compare(b.position)) }
+	ofKey := map[string][]found{}
+	for _, f := range slices.SortedFunc(slices.Values(p.entries), byWrite) {
+		ofKey[f.Key] = append(ofKey[f.Key], f)
+	}
+	slices.SortFunc(p.entries, func(a, b found) int { return cmp.Or(cmp.Compare(a.Time, b.Time), byWrite(a, b)) })
+	shown := make([]protocol.Entry, len(p.entries))
+	for i, f := range p.entries {
+		if f.Key != "" {
+			f, ofKey[f.Key] = ofKey[f.Key][0], ofKey[f.Key][1:]
+		}
+		shown[i] = f.shown()
+	}
+	return shown
+}

@@ -1,0 +1,72 @@
+package loop
+
+// The driver of a held key has nothing to do until the lease ends, and takes over a kilobyte. So the loop drops it,
+// and keeps only what a new driver needs then.
+
+import (
+	"cmp"
+
+	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/driver"
+)
+
+// maxWoken is how many keys that no session has asked about may wait for the store before more are woken.
+const maxWoken = 256
+
+// sleepers has no key that the table has.
+type sleepers struct {
+	byName map[string]*sleeper
+	timers timers[*sleeper]
+}
+
+type sleeper struct {
+	name   string
+	expiry driver.Expiry
+	timer  timerEntry
+}
+
+func (s *sleeper) timerEntry() *timerEntry { return &s.timer }
+
+func (ss *sleepers) add(name string, expiry driver.Expiry, wake clock.Instant) {
+	s := &sleeper{name: name, expiry: expiry}
+	ss.byName[name] = s
+	ss.timers.set(s, wake)
+}
+
+// key returns a key's driver, which it makes if there is none.
+func (l *Loop) key(name string) *key {
+	k := l.keys.get(&l.node, name)
+	if s := l.sleepers.byName[name]; s != nil {
+		delete(l.sleepers.byName, name)
+		l.sleepers.timers.set(s, clock.Never)
+		k.SetExpiry(s.expiry)
+	}
+	return k
+}
+
+func (l *Loop) runSleepers() {
+	defer l.sleepers.timers.timer.Stop()
+	for {
+		select {
+		case <-l.sleepers.timers.timer.C:
+			for l.wakeSleeper() {
+				l.await(l.life, func() bool { return l.adopted.keys.Len() < maxWoken })
+			}
+		case <-l.life.Done():
+			return
+		}
+	}
+}
+
+// wakeSleeper reports whether one was due.
+func (l *Loop) wakeSleeper() (woke bool) {
+	l.update(func() {
+		s, due := l.sleepers.timers.nextDue(Now())
+		if woke = due && l.refusal == ""; woke {
+			k := l.key(s.name)
+			k.scheduled.usual = cmp.Or(k.scheduled.usual, &l.adopted)
+			l.step(k)
+		}
+	})
+	return woke
+}

@@ -1,0 +1,68 @@
+package protocol
+
+import (
+	"encoding/json"
+	"fmt"
+	"time"
+)
+
+// Entry is one thing that the history has recorded. Its Event is EventGranted, EventEnded, EventGaveUp or EventGap.
+type Entry struct {
+	Event   Event     `json:"event"`
+	Time    time.Time `json:"time"`          // by the NATS server's clock
+	Key     string    `json:"key,omitempty"` // only a gap may have none
+	Owner   string    `json:"owner,omitempty"`
+	Note    string    `json:"note,omitempty"`
+	Sidecar string    `json:"sidecar,omitempty"` // that recorded it
+
+	Token  uint64 `json:"token,omitempty"`
+	Mode   Mode   `json:"mode,omitempty"`
+	Member string `json:"member,omitempty"`
+	Queued Millis `json:"queued_ms,omitempty"` // how long it waited, for a grant or in vain
+
+	GrantedAt time.Time `json:"granted_at,omitzero"` // of a grant that has ended
+	Ended     Ending    `json:"ended,omitempty"`
+	Failed    string    `json:"failed,omitempty"`
+	By        string    `json:"by,omitempty"` // where a forced unlock came from
+	ForceNote string    `json:"force_note,omitempty"`
+
+	State  State  `json:"state,omitempty"` // of a waiter that gave up
+	Reason Reason `json:"reason,omitempty"`
+
+	Dropped int `json:"dropped,omitempty"` // how many entries a gap stands for, if that is known
+}
+
+// MarshalJSON writes queued_ms wherever it applies, also when it is zero.
+func (e Entry) MarshalJSON() ([]byte, error) {
+	type fields Entry
+	wire := struct {
+		fields
+		Queued *Millis `json:"queued_ms,omitempty"`
+	}{fields: fields(e)}
+	if e.Queued > 0 || e.Event == EventGranted || e.Event == EventGaveUp {
+		wire.Queued = &e.Queued
+	}
+	return json.Marshal(wire)
+}
+
+func (r *Request) checkHistory() *Error {
+	switch {
+	case r.Op != OpHistory:
+		return nil
+	case r.Key != "" && r.Prefix != "":
+		return invalid("prefix", "give key for one key, or prefix for all that begin with it, not both")
+	case !r.At.IsZero() && r.Key == "":
+		return invalid("at", "at asks who held one key, so it needs key")
+	case !r.Until.IsZero() && r.Until.Before(r.Since):
+		return invalid("until", "until must not be before since")
+	case r.Limit > MaxHistoryLimit:
+		return invalid("limit", fmt.Sprintf("limit of a history must be at most %d", MaxHistoryLimit))
+	case r.Follow != "" && r.After != "":
+		return invalid("after", "give after for older entries, or follow for newer ones, not both")
+	case r.Follow != "" && !r.At.IsZero():
+		return invalid("at", "at looks back, and follow waits for new entries; leave out one of them")
+	case r.Follow == "" && r.Wait > 0:
+		return invalid("wait_ms", "a history waits only for new entries; add follow, with the cursor of an earlier answer")
+	}
+	return nil
+}
