@@ -84,6 +84,11 @@ func (d *Driver) reviewDoubts() {
 				continue
 			}
 			if proven := prove(&w, &d.snapshot); len(proven) > 0 {
+				for _, other := range d.doubts.writes[i+1:] { // a second try repeats the first, and may add to it
+					if other.expected == w.expected {
+						proven = likelier(proven, prove(&other, &d.snapshot))
+					}
+				}
 				d.out.Transitions = append(d.out.Transitions, proven...)
 				d.doubts.writes, i = slices.DeleteFunc(d.doubts.writes, func(other doubt) bool { return other.expected == w.expected }), -1
 			}
@@ -93,6 +98,20 @@ func (d *Driver) reviewDoubts() {
 	d.doubts.writes = slices.DeleteFunc(d.doubts.writes, func(w doubt) bool {
 		return r.Revision > w.expected && (!w.unknown || w.expected != 0 && w.ruledOut(r, d.timer.now))
 	})
+}
+
+// likelier picks what is proven of one of two writes: the one with more, or else the one with no gap.
+func likelier(a, b []rules.Transition) []rules.Transition {
+	score := func(proven []rules.Transition) int {
+		if len(proven) > 0 && proven[len(proven)-1].Event == record.Gap {
+			return 2*len(proven) - 3
+		}
+		return 2 * len(proven)
+	}
+	if score(b) > score(a) {
+		return b
+	}
+	return a
 }
 
 // provenExactly returns all of a write's transitions if the record has something that only that write can have put there.
@@ -143,7 +162,9 @@ func (w *doubt) shownIn(r *record.Record, t *rules.Transition) (revision uint64,
 	case record.Ended:
 		end := feed.Ending(r, t.Token)
 		givenBack := t.Revoked && end.How == "" && r.Ended.CompleteSince(w.expected) // that leaves no ending
-		return w.expected + 1, r.ByToken(t.Token) == nil && (end.How == t.How && end.By == t.By || givenBack)
+		// A disconnect has no request's id, so only its time tells it from one that another sidecar wrote.
+		same := end.How == t.How && end.By == t.By && (t.How != record.Disconnected || feed.When(r, end) == t.At)
+		return w.expected + 1, r.ByToken(t.Token) == nil && (same || givenBack)
 	case record.Granted:
 		// The lease was granted, and has ended since. That was by this write, unless some other change came first.
 		i := slices.IndexFunc(r.Ended, func(e record.End) bool { return e.Lease == t.Lease && record.RevisionOf(e.Token) > w.expected })

@@ -42,13 +42,29 @@ func (rs *removals) review(r *record.Record, id string) {
 		_, recorded := r.Ended.Of(tried.lastToken())
 		gone := !slices.ContainsFunc(r.Holders, func(h record.Holder) bool { return slices.Contains(tried.tokens, h.Token) })
 		forgotten := !recorded && gone && !r.Ended.CompleteSince(tried.expected)
-		if tried.landedIn(r, id) || rs.mayHaveLanded == nil && forgotten {
+		if tried.landedIn(r, id) && tried.fitsBetter(rs.mayHaveLanded, r, id) || rs.mayHaveLanded == nil && forgotten {
 			rs.mayHaveLanded = tried
 		}
 	}
 }
 
-// landedIn looks at every entry, since a grant with a minimum hold can end twice.
-func (r *removal) landedIn(stored *record.Record, id string) bool {
-	return slices.ContainsFunc(stored.Ended, func(e record.End) bool { return e.By == id && slices.Contains(r.tokens, e.Token) })
+// fitsBetter picks between two tries of a force, which may have grants in common. The answer lists those of the try that landed.
+func (r *removal) fitsBetter(other *removal, stored *record.Record, id string) bool {
+	if other == nil {
+		return true
+	}
+	own, others := r.endedIn(stored, id), other.endedIn(stored, id)
+	return own > others || own == others && own == len(r.tokens)
+}
+
+func (r *removal) landedIn(stored *record.Record, id string) bool { return r.endedIn(stored, id) > 0 }
+
+// endedIn counts the grants that the request with this id has ended. It looks at every entry, since a grant with a minimum hold can end twice.
+func (r *removal) endedIn(stored *record.Record, id string) (n int) {
+	for _, e := range stored.Ended {
+		if e.By == id && slices.Contains(r.tokens, e.Token) {
+			n++
+		}
+	}
+	return n
 }

@@ -71,6 +71,15 @@ func checkReach(t *testing.T, totals Totals) {
 	t.Logf("%d seeds:%s", *seeds, &table)
 }
 
+// These seeds meet what few others do: two tries of one write, of which the record shows one only in part.
+func TestRareSeeds(t *testing.T) {
+	for _, s := range []uint64{33378, 55745, 56139} {
+		if err := Run(s, Totals{}, nil); err != nil {
+			t.Errorf("seed %d: %v", s, err)
+		}
+	}
+}
+
 func TestSeedReplaysExactly(t *testing.T) {
 	for s := range uint64(30) {
 		var first, second bytes.Buffer
