@@ -76,7 +76,8 @@ func TestComposeFile(t *testing.T) {
 	}
 	kit.Contains(t, complaint(t, compose(settings{"ROUTE_PASSWORD": ""})), "ROUTE_PASSWORD")
 	resolved := output(t, compose(settings{"ROUTE_PASSWORD": password("route")}))
-	kit.Lacks(t, resolved, `"ports"`)
+	kit.Lacks(t, resolved, `"ports"`, ":7480")
+	kit.Contains(t, output(t, compose(settings{"ROUTE_PASSWORD": "p", "API_TOKEN": "t"})), `"NATSLOCK_API_LISTEN": ":7480"`, `"NATSLOCK_API_TOKEN": "t"`)
 
 	configs := map[string]string{}
 	for _, name := range []string{"nats1", "nats2", "nats3"} {
@@ -128,6 +129,12 @@ func TestKubernetesManifests(t *testing.T) {
 		return kubectl("apply", "--dry-run=server", "--validate=strict", "--warnings-as-errors", "-f", kit.File(t, "all.yaml", text))
 	}
 	kit.Contains(t, output(t, apply(manifests)), "deployment.apps/app created", "configmap/natslock-")
+	kit.Lacks(t, manifests, "NATSLOCK_API")
+	withAPI := t.TempDir()
+	kit.Check(os.CopyFS(withAPI, os.DirFS(deployed("kubernetes"))))
+	kit.Check(os.WriteFile(withAPI+"/kustomization.yaml", []byte(strings.Replace(read(withAPI+"/kustomization.yaml"), "# components", "components", 1)), 0o600))
+	apiManifests := output(t, kubectl("kustomize", withAPI))
+	kit.Contains(t, apiManifests+output(t, apply(apiManifests)), "NATSLOCK_API_LISTEN", "NATSLOCK_NATS_PASSWORD", "service/natslock-api created")
 	for _, mistake := range [][3]string{
 		{"livenessProbe", "livelinessProbe", "unknown field"},
 		{"runAsNonRoot: true", "runAsNonRoot: false", "PodSecurity"},

@@ -71,6 +71,7 @@ func TestWhatEachUserMayAndMayNotDo(t *testing.T) {
 		"publish $SYS.REQ.ACCOUNT.PING.STATZ":                 "sidecar operator",
 		"publish natslock.v1.locks.status":                    "app viewer operator",
 		"publish natslock.v1.locks.history":                   "app viewer operator",
+		"publish natslock.v1.locks.health":                    "app viewer operator",
 		"publish natslock.v1.locks.explain":                   "app viewer operator",
 		"publish natslock.history.locks.id.0":                 "sidecar",
 		"publish $JS.API.STREAM.PURGE.natslock_history_locks": "",

@@ -16,9 +16,9 @@ const (
 	scanWithin   = protocol.AnswerWithin - time.Second
 )
 
-// isScan reports whether an op is served on a goroutine of its own, as it may read many keys or the history.
+// isScan reports whether an op is served on a goroutine of its own, as it is not about one key's record.
 func isScan(op protocol.Op) bool {
-	return op == protocol.OpList || op == protocol.OpWatch || op == protocol.OpHistory || op == protocol.OpExplain
+	return op == protocol.OpList || op == protocol.OpWatch || op == protocol.OpHistory || op == protocol.OpExplain || op == protocol.OpHealth
 }
 
 // beginScan takes one of some places, which the caller gives back once its answer is queued.
@@ -88,6 +88,8 @@ func (s *Session) startScan(request protocol.Request, send func(protocol.Reply))
 			answer(l.readHistory(ctx, request))
 		case request.Op == protocol.OpExplain:
 			answer(l.explainer.Explain(ctx, request))
+		case request.Op == protocol.OpHealth:
+			answer(protocol.Reply{}, l.Ping(ctx))
 		default:
 			answer(l.list(ctx, request))
 		}
@@ -106,6 +108,9 @@ func (l *Locker) faultOf(request protocol.Request, err error) *protocol.Error {
 }
 
 func (l *Locker) list(ctx context.Context, request protocol.Request) (protocol.Reply, error) {
+	if request.Searches() {
+		return l.scanner.Search(ctx, request)
+	}
 	if request.Waiter == "" {
 		return l.scanner.List(ctx, request)
 	}

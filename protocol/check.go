@@ -28,7 +28,7 @@ func (r Request) Checked() (Request, *Error) {
 	if err := r.checkKey(); err != nil {
 		return r, err
 	}
-	return r, cmp.Or(r.checkTicket(), r.checkCombination(), r.checkScheduling(), r.checkHistory())
+	return r, cmp.Or(r.checkTicket(), r.checkCombination(), r.checkScheduling(), r.checkHistory(), r.checkSearch())
 }
 
 func checkID(id json.RawMessage) *Error {
@@ -64,7 +64,7 @@ func unknownOp() *Error {
 
 func unknownField(op Op, name string) *Error {
 	name = fmt.Sprintf("%.*s", maxEchoedRunes, name)
-	return invalid(name, fmt.Sprintf("%s has no field %q; it takes %s", op, name, strings.Join(fieldsOf[op], ", ")))
+	return invalid(name, fmt.Sprintf("%s has no field %q; it takes %s", op, name, cmp.Or(strings.Join(fieldsOf[op], ", "), "none")))
 }
 
 func (r *Request) checkKey() *Error {

@@ -15,13 +15,20 @@ const (
 	CodeOverloaded     Code = "overloaded"      // nothing changed; try later
 	CodeUnavailable    Code = "unavailable"     // the outcome is unknown: send the same lease again, or unlock it
 	CodeInternal       Code = "internal"        // the key is not granted
+
+	CodeUnauthorized Code = "unauthorized" // over HTTP: the token is missing or wrong; nothing changed
+	CodeForbidden    Code = "forbidden"    // over HTTP: this caller may not do that; nothing changed
 )
 
-// Status returns the number that stands for c in the Nats-Service-Error-Code header.
+// Status returns the number that stands for c over HTTP, and in the Nats-Service-Error-Code header.
 func (c Code) Status() int {
 	switch c {
 	case CodeInvalidRequest:
 		return http.StatusBadRequest
+	case CodeUnauthorized:
+		return http.StatusUnauthorized
+	case CodeForbidden:
+		return http.StatusForbidden
 	case CodeTooLarge:
 		return http.StatusRequestEntityTooLarge
 	case CodeOverloaded:

@@ -22,12 +22,13 @@ var fieldsOf = map[Op][]string{
 	OpRenew:       {"key", "lease", "owner", "token", "ttl_ms", "bind", "events", "note"},
 	OpForceUnlock: {"key", "token", "all", "note"},
 	OpStatus:      {"key", "changed_from", "wait_ms", "limit"},
-	OpList:        {"prefix", "owner", "limit", "after", "waiter"},
+	OpList:        {"prefix", "owner", "limit", "after", "waiter", "search", "sort"},
 	OpWatch:       {"prefix"},
 	OpCancel:      {"key", "lease", "owner", "all"},
 	OpAwait:       {"key", "owner", "wait_ms"},
 	OpHistory:     {"key", "prefix", "owner", "since", "until", "at", "limit", "after", "follow", "wait_ms"},
 	OpExplain:     {"key", "owner"},
+	OpHealth:      {},
 }
 
 // Fields returns the JSON names of the fields that op takes, beside op and id.
@@ -55,6 +56,7 @@ var fields = []field{
 	text("changed_from", 1, maxVersionBytes, func(r *Request) *string { return &r.ChangedFrom }),
 	text("failed", 0, MaxFailedBytes, func(r *Request) *string { return &r.Failed }),
 	text("waiter", 1, MaxOwnerBytes, func(r *Request) *string { return &r.Waiter }),
+	text("search", 0, MaxKeyBytes, func(r *Request) *string { return &r.Search }),
 	text("follow", 1, maxCursorBytes, func(r *Request) *string { return &r.Follow }),
 	date("since", func(r *Request) *time.Time { return &r.Since }),
 	date("until", func(r *Request) *time.Time { return &r.Until }),
@@ -73,6 +75,7 @@ var fields = []field{
 	attemptDelay(),
 	priorityField,
 	poolField,
+	sortField,
 	flag("supersede", func(r *Request) *bool { return &r.Supersede }),
 	flag("ticket", func(r *Request) *bool { return &r.Ticket }),
 	flag("bind", func(r *Request) *bool { return &r.Bind }),

@@ -57,6 +57,7 @@ var textLimits = []limit{
 	{"note", aLock, 0, 256},
 	{"prefix", `"op":"list"`, 0, 512},
 	{"after", `"op":"list"`, 0, 512},
+	{"search", `"op":"list"`, 0, 512},
 	{"waiter", `"op":"list"`, 1, 128},
 	{"failed", `"op":"unlock","key":"k","owner":"o"`, 0, 256},
 	{"follow", `"op":"history"`, 1, 128},

@@ -18,7 +18,7 @@ const (
 
 var decoders = sync.Pool{New: func() any { return new(jsontext.Decoder) }}
 
-// ParseRequest reads and checks one request. Over NATS, subjectOp is the operation that the subject
+// ParseRequest reads and checks one request. Over NATS or HTTP, subjectOp is the operation that the subject or path
 // names, and an empty body is an empty object; on the socket it is "". With an error, the request
 // still has its ID if that could be read.
 func ParseRequest(data []byte, subjectOp Op) (Request, *Error) {
@@ -117,7 +117,7 @@ func (r *Request) fillEnvelope(members []member) *Error {
 		}
 		op := Op(name)
 		if r.Op != "" && op != r.Op {
-			return invalid("op", fmt.Sprintf("op must be %q, as in the subject, or left out", r.Op))
+			return invalid("op", fmt.Sprintf("op must be %q, as in the subject or path, or left out", r.Op))
 		}
 		r.Op = op
 	}

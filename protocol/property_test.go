@@ -114,6 +114,8 @@ func randomValue(random *rand.Rand, name string) string {
 		return pick(random, `1`, `2.0`, `256`)
 	case slices.Contains([]string{"bind", "events", "all"}, name):
 		return pick(random, `true`, `false`)
+	case name == "sort":
+		return pick(random, `"key"`, `"wait"`, `"hold"`)
 	case name == "mode":
 		return pick(random, `"shared"`, `"exclusive"`)
 	default:

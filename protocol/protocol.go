@@ -1,6 +1,6 @@
 // Package protocol defines what a client and a natslock sidecar say to each
 // other: requests, replies, events, error codes and limits. The JSON is the same
-// on the Unix socket and over NATS.
+// on the Unix socket, over NATS and over HTTP.
 package protocol
 
 import (
@@ -28,11 +28,17 @@ const (
 	OpAwait       Op = "await"
 	OpHistory     Op = "history"
 	OpExplain     Op = "explain"
+	OpHealth      Op = "health"
 )
 
 // Ops returns every operation.
 func Ops() []Op {
-	return []Op{OpLock, OpUnlock, OpRenew, OpForceUnlock, OpStatus, OpList, OpWatch, OpCancel, OpAwait, OpHistory, OpExplain}
+	return []Op{OpLock, OpUnlock, OpRenew, OpForceUnlock, OpStatus, OpList, OpWatch, OpCancel, OpAwait, OpHistory, OpExplain, OpHealth}
+}
+
+// ReadOnly reports whether op only looks, and changes no lock.
+func (op Op) ReadOnly() bool {
+	return op == OpStatus || op == OpList || op == OpWatch || op == OpHistory || op == OpExplain || op == OpHealth
 }
 
 // Mode says whom a holder excludes.

@@ -128,7 +128,12 @@ type Reply struct {
 	// Unreadable are the keys of this page whose records are damaged, or need a later natslock. They may be held.
 	Unreadable []string `json:"unreadable,omitempty"`
 
-	Time time.Time `json:"time,omitzero"` // of a watch's event, by the NATS server's clock
+	Summary *Summary `json:"summary,omitempty"` // of a list with Search or Sort
+
+	Time time.Time `json:"time,omitzero"` // of a watch's event or a Summary, by the NATS server's clock
+
+	Sidecar  *Sidecar `json:"sidecar,omitempty"`   // of a health, also if that is an error
+	ReadOnly bool     `json:"read_only,omitempty"` // of a health: this caller may only look
 
 	Entries []Entry `json:"entries,omitzero"`
 	Cursor  string  `json:"cursor,omitempty"` // the Follow that asks for what is recorded after these entries
@@ -165,6 +170,14 @@ type Previous struct {
 	Owner  string `json:"owner,omitempty"`
 	Ended  Ending `json:"ended"`
 	Failed string `json:"failed,omitempty"` // why its work failed, if its unlock said so
+}
+
+// Sidecar is the sidecar that answers a health.
+type Sidecar struct {
+	Name    string `json:"name"`
+	Version string `json:"version"`
+	Bucket  string `json:"bucket"`
+	Domain  string `json:"domain,omitempty"`
 }
 
 // Link is one step of an explain's chain: Owner waits for Key, which HeldBy holds.

@@ -56,6 +56,8 @@ type Request struct {
 	Follow string    `json:"follow,omitempty"` // history: the Cursor of an earlier answer
 
 	Waiter string `json:"waiter,omitempty"` // list: only the keys that this owner waits for
+	Search string `json:"search,omitempty"` // list: only the keys with this text in their name, an owner or a note, in any case
+	Sort   Sort   `json:"sort,omitempty"`
 	Prefix string `json:"prefix,omitempty"`
 	After  string `json:"after,omitempty"` // the Next of the page before
 	Limit  int    `json:"limit,omitempty"` // of a list's keys, a status's waiters or a history's entries

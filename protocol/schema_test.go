@@ -19,21 +19,26 @@ import (
 
 const schemaFile = "../docs/protocol.schema.json"
 
-var updateSchema = flag.Bool("update", false, "write "+schemaFile+" from the Go types")
+var updateSchema = flag.Bool("update", false, "write the JSON Schema and the OpenAPI document from the Go types")
 
 func TestSchemaIsCurrent(t *testing.T) {
-	want, err := json.MarshalIndent(generateSchema(t), "", "  ")
+	wantCurrent(t, schemaFile, generateSchema(t))
+	wantCurrent(t, openAPIFile, generateOpenAPI(t))
+}
+
+func wantCurrent(t *testing.T, file string, document any) {
+	want, err := json.MarshalIndent(document, "", "  ")
 	if err != nil {
 		t.Fatal(err)
 	}
 	want = append(want, '\n')
 	if *updateSchema {
-		if err := os.WriteFile(schemaFile, want, 0o644); err != nil {
+		if err := os.WriteFile(file, want, 0o644); err != nil {
 			t.Fatal(err)
 		}
 	}
-	if got, err := os.ReadFile(schemaFile); err != nil || !bytes.Equal(got, want) {
-		t.Errorf("%s is out of date (%v); run: go test ./protocol -run TestSchemaIsCurrent -update", schemaFile, err)
+	if got, err := os.ReadFile(file); err != nil || !bytes.Equal(got, want) {
+		t.Errorf("%s is out of date (%v); run: go test ./protocol -run TestSchemaIsCurrent -update", file, err)
 	}
 }
 
@@ -84,7 +89,7 @@ func requestValidator(t *testing.T) func(line string) error {
 
 func generateSchema(t *testing.T) *jsonschema.Schema {
 	defs := map[string]*jsonschema.Schema{
-		"request": {Description: "A request on the socket. Over NATS, op may be left out."},
+		"request": {Description: "A request on the socket. Over NATS or HTTP, op may be left out."},
 		"reply":   infer[protocol.Reply](t, protocol.Holder{}, protocol.Waiter{}, protocol.Status{}, protocol.Entry{}),
 		"Entry":   infer[protocol.Entry](t),
 		"Holder":  infer[protocol.Holder](t),
@@ -112,6 +117,7 @@ func infer[T any](t *testing.T, referred ...any) *jsonschema.Schema {
 		reflect.TypeFor[protocol.Millis](): {Type: "number", Minimum: new(0.0)},
 		reflect.TypeFor[protocol.Names]():  {Type: "array", Items: &jsonschema.Schema{Type: "string"}},
 		reflect.TypeFor[protocol.Mode]():   {Type: "string", Enum: []any{protocol.ModeExclusive, protocol.ModeShared}},
+		reflect.TypeFor[protocol.Sort]():   {Type: "string", Enum: []any{protocol.SortKey, protocol.SortWait, protocol.SortHold}},
 		reflect.TypeFor[protocol.Result](): {Type: "string", Enum: []any{protocol.ResultSuccess, protocol.ResultFailure, protocol.ResultError, protocol.ResultPending}},
 	}
 	for _, value := range referred {

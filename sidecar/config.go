@@ -55,6 +55,11 @@ type Config struct {
 	NotifyAllow         string // the URL prefixes of webhooks, separated by commas or white space
 	NotifyAuthorization connect.Secret
 
+	// APIListen is where the HTTP API and its page are served. It needs an APIToken.
+	APIListen              string
+	APIToken, APIReadToken connect.Secret // each may be several, separated by commas
+	APICert, APIKey        string         // the paths of PEM files
+
 	NoHistory       bool
 	HistoryMaxAge   time.Duration
 	HistoryMaxBytes int64
@@ -98,6 +103,7 @@ func defaultSocket() (string, error) {
 }
 
 func (c Config) check() error {
+	_, wrongAPI := c.apiOptions()
 	return errors.Join(
 		c.checkStore(),
 		checkName("NATSLOCK_BUCKET", c.Bucket),
@@ -109,6 +115,7 @@ func (c Config) check() error {
 		checkPath("NATSLOCK_DATA_DIR", c.DataDir),
 		checkAddress("NATSLOCK_HTTP_LISTEN", c.HTTPListen),
 		c.checkWebhooks(),
+		wrongAPI,
 	)
 }
 

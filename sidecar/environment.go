@@ -11,6 +11,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/natslock/natslock/internal/httpapi"
 	"github.com/natslock/natslock/sidecar/connect"
 	"github.com/natslock/natslock/sidecar/internal/environ"
 )
@@ -26,6 +27,9 @@ const (
 var setByRun = []string{
 	"NATSLOCK_KEY", "NATSLOCK_LEASE", "NATSLOCK_TOKEN", "NATSLOCK_TOKENS", "NATSLOCK_PREVIOUS", "NATSLOCK_PREVIOUS_FAILED", "NATSLOCK_MEMBER",
 }
+
+// forClients are the variables that tell the commands where a sidecar is.
+var forClients = []string{"NATSLOCK_URL", "NATSLOCK_SERVER"}
 
 // otherToolsServers are the variables in which other NATS programs are told of a server.
 var otherToolsServers = []string{"NATS_CONTEXT", "NATS_SERVERS", "NATS_SERVER", "NATS_URLS"}
@@ -53,6 +57,12 @@ type variables struct {
 
 	NotifyAllow         string         `split_words:"true"`
 	NotifyAuthorization connect.Secret `split_words:"true"`
+
+	APIListen    string         `split_words:"true"`
+	APIToken     connect.Secret `split_words:"true"`
+	APIReadToken connect.Secret `split_words:"true"`
+	APICert      string         `split_words:"true"`
+	APIKey       string         `split_words:"true"`
 
 	History         environ.Toggle
 	HistoryMaxAge   historyAge   `split_words:"true"`
@@ -88,6 +98,7 @@ func (v variables) config(log io.Writer) Config {
 		DataDir: v.DataDir, EmbeddedListen: v.EmbeddedListen, EmbeddedConfig: v.EmbeddedConfig,
 		MaxRequests: int(v.MaxRequests), MaxConnections: int(v.MaxConnections),
 		NotifyAllow: v.NotifyAllow, NotifyAuthorization: v.NotifyAuthorization,
+		APIListen: v.APIListen, APIToken: v.APIToken, APIReadToken: v.APIReadToken, APICert: v.APICert, APIKey: v.APIKey,
 		NoHistory: v.History == environ.Off, HistoryMaxAge: time.Duration(v.HistoryMaxAge), HistoryMaxBytes: int64(v.HistoryMaxBytes),
 		Logger: v.LogFormat.logger(log, slog.Level(v.LogLevel)),
 	}
@@ -120,11 +131,23 @@ func unreadServers(c Config) (found []string) {
 			found = append(found, name+" is set, but natslock does not read it"+urlHint)
 		}
 	}
+	// These two may be meant for clients of this very sidecar. But not if one is no HTTP address, or the other is on another host.
+	if api := strings.ToLower(environ.Value("NATSLOCK_URL")); c.NATS.URL == "" && api != "" && !strings.HasPrefix(api, "http") {
+		found = append(found, "NATSLOCK_URL is for clients of the HTTP API"+urlHint)
+	}
+	if server := urlIn("NATSLOCK_SERVER"); c.NATS.URL == "" && server != "" && !isOnThisHost(server) {
+		found = append(found, "NATSLOCK_SERVER is for clients, and names another host"+urlHint)
+	}
 	return found
 }
 
+func isOnThisHost(server connect.URLs) bool {
+	_, host, _ := strings.Cut(server.String(), "://")
+	return httpapi.IsLoopback(host)
+}
+
 func unknownVariables() (found []string) {
-	for _, name := range environ.Unknown(slices.Concat(environ.Names(new(variables)), setByRun)) {
+	for _, name := range environ.Unknown(slices.Concat(environ.Names(new(variables)), setByRun, forClients)) {
 		hint := ""
 		if upper := strings.ToUpper(name); strings.Contains(upper, "URL") || strings.Contains(upper, "SERVER") {
 			hint = urlHint
@@ -147,6 +170,9 @@ func unused(c Config) (found []string) {
 	}
 	if c.NoHistory && (c.HistoryMaxAge != 0 || c.HistoryMaxBytes != 0) {
 		found = append(found, "the bounds of the history are ignored, as NATSLOCK_HISTORY is off")
+	}
+	if c.APIListen == "" && c.APICert+c.APIKey != "" {
+		found = append(found, "NATSLOCK_API_CERT and NATSLOCK_API_KEY are ignored, as NATSLOCK_API_LISTEN is not set")
 	}
 	if c.NotifyAuthorization != "" && len(c.notifyPrefixes()) == 0 {
 		found = append(found, "NATSLOCK_NOTIFY_AUTHORIZATION is ignored, as NATSLOCK_NOTIFY_ALLOW lists no webhook")

@@ -78,6 +78,10 @@ func TestWhereTheLocksAre(t *testing.T) {
 		{[]string{"NATSLOCK_NATS_URL="}, "refused", "NATSLOCK_NATS_URL is set but empty"},
 		{[]string{"NATS_URL= "}, "refused", "NATS_URL is set but empty"},
 		{[]string{"NATSLOCK_URL=b:2"}, "refused", "goes in NATSLOCK_NATS_URL"},
+		{[]string{"NATSLOCK_URL=https://b:2", "NATSLOCK_API_TOKEN=for clients"}, "embedded", ""},
+		{[]string{"NATSLOCK_SERVER=nats://127.0.0.1:4222"}, "embedded", ""},
+		{[]string{"NATSLOCK_SERVER=b:2", someURL}, "nats://a:1", ""},
+		{[]string{"NATSLOCK_SERVER=b:2"}, "refused", "goes in NATSLOCK_NATS_URL"},
 		{[]string{"natslock_nats_url=b:2"}, "refused", "natslock_nats_url"},
 		{[]string{"\ufeff" + someURL}, "refused", `\ufeffNATSLOCK_NATS_URL`},
 	} {
@@ -166,6 +170,27 @@ func TestWrongWebhookSettingNamesTheCauseAndNoSecret(t *testing.T) {
 	}
 }
 
+func TestWrongAPISettingNamesTheCauseAndNoSecret(t *testing.T) {
+	const token = "hush-hush-hush-hush"
+	for variable, cause := range map[string]string{
+		"TOKEN=":                         "needs NATSLOCK_API_TOKEN",
+		"TOKEN=hush":                     "16 to 1024 characters",
+		"TOKEN=" + token + ",hush":       "token 2",
+		`TOKEN="` + token + `"`:          "quotes",
+		"TOKEN=Bearer " + token:          "the token alone",
+		"TOKEN=" + token + "\u200b":      "ASCII",
+		"READ_TOKEN=hush":                "NATSLOCK_API_READ_TOKEN",
+		"READ_TOKEN=" + token:            "in both",
+		"CERT=cert.pem":                  "or neither",
+		"KEY=-----BEGIN KEY----- hush":   "or neither",
+		"LISTEN=http://127.0.0.1:7480/a": "NATSLOCK_API_LISTEN must be a host and port",
+	} {
+		_, log, err := settle(t, "NATSLOCK_API_LISTEN=127.0.0.1:1", "NATSLOCK_API_TOKEN="+token, "NATSLOCK_API_"+variable)
+		kit.Fails(t, err, cause)
+		kit.Lacks(t, log+err.Error(), "hush")
+	}
+}
+
 func TestEmptyValueIsUnset(t *testing.T) {
 	var empty []string
 	for _, name := range environ.Names(new(variables)) {
@@ -212,7 +237,7 @@ func TestWrongSettingIsMarkedAsOne(t *testing.T) {
 
 func TestJSONLogAndPrintedSettingsHoldNoSecret(t *testing.T) {
 	c, log, err := settle(t, "NATSLOCK_LOG_FORMAT=json", "NATSLOCK_NATS_URL=nats://u:hush@a:1,hush@b:2",
-		"NATSLOCK_NATS_PASSWORD=hush", "NATSLOCK_NATS_TOKEN=hush", "NATSLOCK_PASSWORD=hush",
+		"NATSLOCK_NATS_PASSWORD=hush", "NATSLOCK_NATS_TOKEN=hush", "NATSLOCK_PASSWORD=hush", "NATSLOCK_API_TOKEN=hush", "NATSLOCK_API_READ_TOKEN=hush",
 		"NATSLOCK_NOTIFY_ALLOW=https://a.example", "NATSLOCK_NOTIFY_AUTHORIZATION=Bearer hush")
 	if err != nil || !json.Valid([]byte(log)) {
 		t.Fatalf("the log is %q, %v", log, err)

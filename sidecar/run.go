@@ -79,5 +79,8 @@ func (s *Sidecar) logReady() {
 	if s.http != nil {
 		details = append(details, "http", s.HTTPAddr())
 	}
+	if s.api != nil {
+		details = append(details, "api", s.APIURL())
+	}
 	s.config.Logger.Info("ready", append(details, "version", s.config.Version)...)
 }

@@ -1,7 +1,7 @@
 // Package sidecar is the program behind `natslock serve`: it offers the locks of one bucket
-// on a Unix socket and over NATS, from a server of its own or from one that it is pointed at.
+// on a Unix socket, over NATS and over HTTP, from a server of its own or from one that it is pointed at.
 //
-// A request goes from a front end (internal/socket or internal/service) through
+// A request goes from a front end (internal/socket, internal/service, or the module's internal/httpapi) through
 // internal/dispatch to package kvlock. This package reads the settings and joins the parts.
 package sidecar
 
@@ -13,6 +13,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/natslock/natslock/internal/httpapi"
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/sidecar/internal/conflict"
 	"github.com/natslock/natslock/sidecar/internal/dispatch"
@@ -36,6 +37,7 @@ type Sidecar struct {
 	dispatcher *dispatch.Dispatcher
 	service    *service.Service
 	http       *httpServer
+	api        *httpapi.Server
 	socket     *socket.Server
 
 	life       context.Context // ends with the cause of a failure, or at Stop
@@ -121,11 +123,16 @@ func (s *Sidecar) startFrontEnds() (err error) {
 	s.conflicts = s.newConflictDetector()
 	s.dispatcher = dispatch.New(dispatch.Options{
 		Locker: s.locker, Metrics: s.metrics, MaxRequests: c.MaxRequests, MaxConnections: c.MaxConnections,
-		ConnectionProblem: s.connection.problem, Conflict: s.conflicts.Err, Diagnose: s.diagnose,
+		ConnectionProblem: s.connection.problem, Conflict: s.conflicts.Err, Describe: s.describe, Diagnose: s.diagnose,
 	})
 	s.service = service.New(service.Options{Conn: s.nc, Bucket: c.Bucket, Dispatcher: s.dispatcher, Log: c.Logger, Describe: s.describe})
 	if c.HTTPListen != "" {
 		if s.http, err = s.listenHTTP(); err != nil {
+			return err
+		}
+	}
+	if c.APIListen != "" {
+		if s.api, err = s.listenAPI(); err != nil {
 			return err
 		}
 	}

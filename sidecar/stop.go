@@ -7,6 +7,7 @@ import (
 
 	"github.com/nats-io/nats.go"
 
+	"github.com/natslock/natslock/internal/httpapi"
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/sidecar/internal/dispatch"
 	"github.com/natslock/natslock/sidecar/internal/embedded"
@@ -25,11 +26,13 @@ func (s *Sidecar) Stop() {
 		s.background.Wait()
 		ifStarted(s.socket, (*socket.Server).StopAccepting)
 		ifStarted(s.service, (*service.Service).StopAccepting)
+		ifStarted(s.api, (*httpapi.Server).StopAccepting)
 		s.awaitCreation()
 		ifStarted(s.locker, (*kvlock.Locker).Close)
 		ifStarted(s.dispatcher, (*dispatch.Dispatcher).Close)
 		ifStarted(s.service, (*service.Service).Close)
 		ifStarted(s.socket, (*socket.Server).Close)
+		ifStarted(s.api, (*httpapi.Server).Close)
 		ifStarted(s.http, (*httpServer).close)
 		ifStarted(s.nc, (*nats.Conn).Close)
 		ifStarted(s.server, (*embedded.Server).Stop)

@@ -51,7 +51,7 @@ It asks the sidecar on the socket about its servers. With --server, or a NATS UR
 
 func (t *target) examine(ctx context.Context, monitors []string) doctor.Report {
 	found := doctor.Target{
-		OnSocket: t.socket != "" || t.server == "", Owner: defaultOwner(os.Getpid()), Bucket: t.bucketName(), Domain: t.domainName(), Monitors: monitors,
+		OnSocket: t.socket != "" || t.onSocket(), Owner: defaultOwner(os.Getpid()), Bucket: t.bucketName(), Domain: t.domainName(), Monitors: monitors,
 	}
 	server := t.reachServer(&found)
 	if found.Conn != nil {
@@ -65,11 +65,11 @@ func (t *target) examine(ctx context.Context, monitors []string) doctor.Report {
 }
 
 func (t *target) reachServer(found *doctor.Target) doctor.Finding {
-	url := cmp.Or(t.server, setting("NATSLOCK_NATS_URL"), setting("NATS_URL"))
+	url := cmp.Or(t.serverURL(), setting("NATSLOCK_NATS_URL"), setting("NATS_URL"))
 	if found.Guessed = url == ""; found.Guessed {
 		url = cmp.Or(setting("NATSLOCK_EMBEDDED_LISTEN"), nats.DefaultURL)
 	}
-	if strings.EqualFold(url, "off") {
+	if strings.EqualFold(url, "off") || found.Guessed && t.apiURL() != "" {
 		return doctor.NoServer()
 	}
 	var err error
@@ -86,6 +86,12 @@ func (t *target) reachServer(found *doctor.Target) doctor.Finding {
 
 func (t *target) reachSidecar(ctx context.Context, found *doctor.Target) doctor.Finding {
 	var err error
+	if t.apiURL() != "" && !found.OnSocket {
+		if found.Sidecar, err = dialHTTP(t.apiURL()); err != nil {
+			return doctor.Lock.Is(doctor.Failed, "%v", err).So("Check --url and NATSLOCK_API_TOKEN.")
+		}
+		return doctor.Socket.Is(doctor.Unchecked, "--url checks the way in over HTTP").So("Run doctor beside the sidecar to check the rest.")
+	}
 	if !found.OnSocket {
 		if found.Conn != nil {
 			found.Sidecar, err = client.OverNATS(found.Conn, found.Bucket, found.Domain)

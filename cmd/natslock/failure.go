@@ -86,6 +86,8 @@ func (t *target) explain(err error) error {
 		return &failure{exitUnavailable, err.Error(), "Nothing changed."}
 	case errors.Is(err, client.ErrInvalid):
 		return usage("%s", inFlagTerms(err.Error()))
+	case errors.Is(err, client.ErrDenied) && t.apiURL() != "":
+		return &failure{exitUnavailable, err.Error(), "Set NATSLOCK_API_TOKEN to one of the sidecar's own."}
 	case errors.Is(err, client.ErrDenied):
 		return &failure{exitUnavailable, err.Error(), "Log in as a NATS user who has that permission."}
 	case errors.Is(err, client.ErrOverloaded):
@@ -102,7 +104,7 @@ func plain(err error) string {
 	return strings.ReplaceAll(err.Error(), client.ErrUnavailable.Error()+": ", "")
 }
 
-var fieldWithAFlag = regexp.MustCompile(`\b[a-z_]+_ms\b|\b(max_attempts|notify_subject|notify_url)\b|^(owner|lease|note|slots|pool|weight|priority|mode|token|limit|prefix|after)\b`)
+var fieldWithAFlag = regexp.MustCompile(`\b[a-z_]+_ms\b|\b(max_attempts|notify_subject|notify_url)\b|^(owner|lease|note|slots|pool|weight|priority|mode|token|limit|prefix|after|search|sort|waiter)\b`)
 
 // inFlagTerms renames the protocol's fields in a message to the flags that set them.
 func inFlagTerms(message string) string {

@@ -14,7 +14,7 @@ import (
 )
 
 const (
-	forcePollInterval = 500 * time.Millisecond // how often to check for a forced unlock over NATS, which has no events
+	forcePollInterval = 500 * time.Millisecond // how often to check for a forced unlock over NATS or HTTP, which have no events
 	abandonTimeout    = time.Second
 
 	checkTheWork = "Its work may be half done: check it before running it again."
@@ -165,7 +165,7 @@ func (r *guardedRun) finish(outcome guardian.Outcome) error {
 // abandon gives up the keys of a command that was cut short. An unlock would tell the next holder that all went well,
 // so each key is bound to the connection that is about to close, or else left to expire.
 func (r *guardedRun) abandon(lost error) {
-	if r.server != "" || errors.Is(lost, client.ErrExpired) {
+	if !r.onSocket() || errors.Is(lost, client.ErrExpired) {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), abandonTimeout)

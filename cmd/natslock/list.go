@@ -35,6 +35,8 @@ With --json it prints one reply a line, for each page that it asks for.`,
 	addPrefix(cmd, &query.Prefix)
 	cmd.Flags().Var(nonEmpty{&query.Owner}, "owner", "only locks that this owner holds")
 	cmd.Flags().Var(nonEmpty{&query.Waiter}, "waiter", "only locks that this owner waits for")
+	cmd.Flags().Var(nonEmpty{&query.Search}, "search", "only locks with this in their key, an owner or a note, in any case")
+	cmd.Flags().Var(nonEmpty{(*string)(&query.Sort)}, "sort", "the `order`: key, or for the first 500 keys the longest wait or hold")
 	cmd.Flags().Var(wholeNumber[int]{&query.limit, 1, math.MaxInt32}, "limit", "show at most this many keys (default all)")
 	cmd.Flags().StringVar(&query.After, "after", "", "only keys that sort after this `key`")
 	t := addTargetAndJSONFlags(cmd)
@@ -75,6 +77,7 @@ type listing struct {
 	unreadable []string // keys whose records cannot be read
 	next       string   // empty if there are no more keys
 	incomplete bool
+	matched    int // how many keys a search has found, if it was one
 }
 
 // listQuery says which locks to list.
@@ -92,7 +95,10 @@ func (q listQuery) read(ctx context.Context, c *client.Client) (listing, error) 
 		if q.onPage != nil {
 			q.onPage(page, err)
 		}
-		found = listing{append(found.locks, page.Locks...), append(found.unreadable, page.Unreadable...), page.Next, found.incomplete || page.Incomplete}
+		found = listing{append(found.locks, page.Locks...), append(found.unreadable, page.Unreadable...), page.Next, found.incomplete || page.Incomplete, 0}
+		if page.Summary != nil {
+			found.matched = page.Summary.Matched
+		}
 		if err != nil || found.next == "" || len(found.locks) >= wanted {
 			return found, err
 		}
@@ -107,8 +113,13 @@ func (t *target) printList(found listing) (err error) {
 		tell("no locks")
 	}
 	t.warnOfUnreadable(found.unreadable)
-	if found.incomplete {
+	switch {
+	case found.incomplete && found.matched > 0:
+		say("the sidecar has not read all the keys yet; ask again")
+	case found.incomplete:
 		say("%s", incompleteSearch)
+	case found.next == "" && found.matched > len(found.locks) && found.matched > listPageSize:
+		say("these are the first %d of %d keys", len(found.locks), found.matched)
 	}
 	if found.next != "" {
 		say("there may be more: add --after %s", display.Word(found.next))

@@ -17,13 +17,14 @@ import (
 	"github.com/rogpeppe/go-internal/testscript"
 	"golang.org/x/sys/unix"
 
+	"github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/protocol"
 )
 
 // TestScripts runs testdata/script, with testdata/bin on PATH. Beside testscript's own commands there are:
 //
-//	serve NAME [SETTING...]   start a sidecar on $SOCKETS/NAME.sock; clients use "main", whose server is $URL
+//	serve NAME [SETTING...]   start a sidecar on $SOCKETS/NAME.sock; clients use "main", whose server is $URL; $API is a free address
 //	exits CODE ARG...         run natslock, and check its exit code
 //	start NAME PROGRAM...     run a program in the background
 //	signal NAME SIG [group]   signal it, or its process group
@@ -43,7 +44,7 @@ func TestScripts(t *testing.T) {
 		Setup: func(env *testscript.Env) error {
 			s := &scene{world: newWorld(env.T().(testing.TB)), processes: map[string]*process{}}
 			env.Values[sceneKey{}] = s
-			env.Vars = append(append(env.Vars, s.environment()...), "URL="+s.url(), "SOCKETS="+s.dir)
+			env.Vars = append(append(env.Vars, s.environment()...), "URL="+s.url(), "SOCKETS="+s.dir, "API="+testkit.FreeAddress())
 			env.Setenv("PATH", helpers+":"+env.Getenv("PATH"))
 			s.vars = env.Vars
 			return nil

@@ -41,7 +41,7 @@ func badSocketPath(path string) (fault, advice string) {
 	info, err := os.Stat(path)
 	switch {
 	case strings.Contains(path, "://"): // not repeated, since a URL may hold a password
-		return "is a URL", "To go through a NATS server, use --server URL."
+		return "is a URL", "To go through a NATS server, use --server URL. For the HTTP API, use --url URL."
 	case len(path) > maxSocketPath:
 		return fmt.Sprintf("is too long: it has %d bytes, and a socket's can have at most %d", len(path), maxSocketPath),
 			"Give the sidecar a shorter NATSLOCK_SOCKET, or reach it by a relative path or a symbolic link."

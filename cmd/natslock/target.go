@@ -14,6 +14,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/internal/httpapi"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
 	"github.com/natslock/natslock/sidecar/connect"
@@ -21,7 +22,7 @@ import (
 
 // target is the way to a sidecar that the flags pick, and the form in which its replies are shown.
 type target struct {
-	socket, server, bucket, domain string
+	socket, server, url, bucket, domain string // as the flags give them
 
 	json    bool
 	replies io.Writer // where --json prints
@@ -32,7 +33,8 @@ func addTargetFlags(cmd *cobra.Command) *target {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.Var(nonEmpty{&t.socket}, "socket", "the `path` of the sidecar's socket (default $NATSLOCK_SOCKET, else where serve puts it)")
-	flags.Var(nonEmpty{&t.server}, "server", "go through the NATS server at this `URL`, not the socket")
+	flags.Var(nonEmpty{&t.server}, "server", "go through the NATS server at this `URL`, not the socket (default $NATSLOCK_SERVER)")
+	flags.Var(nonEmpty{&t.url}, "url", "go through the HTTP API at this `URL`, with $NATSLOCK_API_TOKEN (default $NATSLOCK_URL)")
 	flags.Var(nonEmpty{&t.bucket}, "bucket", "with --server, the bucket's `name` (default $NATSLOCK_BUCKET, else locks)")
 	flags.Var(nonEmpty{&t.domain}, "domain", "with --server, the `name` of its JetStream domain (default $NATSLOCK_DOMAIN)")
 	return t
@@ -44,11 +46,29 @@ func addTargetAndJSONFlags(cmd *cobra.Command) *target {
 	return t
 }
 
+// unlessFlagged returns a variable that picks a transport. A flag that picks one overrides all such variables.
+func (t *target) unlessFlagged(variable string) string {
+	if t.socket+t.server+t.url != "" {
+		return ""
+	}
+	return setting(variable)
+}
+
+func (t *target) serverURL() string { return cmp.Or(t.server, t.unlessFlagged("NATSLOCK_SERVER")) }
+
+func (t *target) apiURL() string { return cmp.Or(t.url, t.unlessFlagged("NATSLOCK_URL")) }
+
+func (t *target) onSocket() bool { return t.serverURL()+t.apiURL() == "" }
+
 func (t *target) check() error {
 	switch {
 	case t.socket != "" && t.server != "":
 		return usage("give --socket or --server, not both")
-	case t.server == "" && t.bucket+t.domain != "":
+	case t.url != "" && t.socket+t.server != "":
+		return usage("give only one of --url, --socket and --server")
+	case t.serverURL() != "" && t.apiURL() != "":
+		return usage("NATSLOCK_SERVER and NATSLOCK_URL are both set; unset one, or choose with --server, --url or --socket")
+	case t.serverURL() == "" && t.bucket+t.domain != "":
 		return usage("--bucket and --domain need --server: on a socket, the sidecar chooses the bucket")
 	}
 	return nil
@@ -69,14 +89,19 @@ func (t *target) use(ctx context.Context, work func(*client.Client) error) error
 }
 
 func (t *target) dial(ctx context.Context) (*client.Client, error) {
-	if t.server == "" {
+	server := t.serverURL()
+	switch {
+	case t.apiURL() != "":
+		return dialHTTP(t.apiURL())
+	case server == "":
 		c, err := client.Dial(ctx, t.socketPath())
 		return c, t.explainSocket(err)
-	}
-	if strings.HasPrefix(t.server, "unix:") || strings.HasPrefix(t.server, "/") {
+	case strings.HasPrefix(server, "http://") || strings.HasPrefix(server, "https://"):
+		return nil, &failure{exitUnavailable, "--server takes the URL of a NATS server, not of the HTTP API", "For the HTTP API, use --url URL."}
+	case strings.HasPrefix(server, "unix:") || strings.HasPrefix(server, "/"):
 		return nil, &failure{exitUnavailable, "--server takes the URL of a NATS server, not a socket", "For the sidecar's socket, use --socket PATH."}
 	}
-	nc, err := dialNATS(t.server)
+	nc, err := dialNATS(server)
 	if err != nil {
 		return nil, &failure{exitUnavailable, err.Error(), "Check --server, and that the NATS server runs."}
 	}
@@ -104,10 +129,26 @@ func dialNATS(url string) (*nats.Conn, error) {
 	return settings.Dial()
 }
 
+// dialHTTP takes the token from the environment too. Where that is a sidecar's list of them, any will do.
+func dialHTTP(url string) (*client.Client, error) {
+	tokens := httpapi.SplitTokens(cmp.Or(setting("NATSLOCK_API_TOKEN"), setting("NATSLOCK_API_READ_TOKEN")))
+	if len(tokens) == 0 {
+		return nil, usage("the HTTP API needs a token: set NATSLOCK_API_TOKEN")
+	}
+	if _, err := httpapi.ParseTokens(tokens[0]); err != nil {
+		return nil, usage("NATSLOCK_API_TOKEN: %v", err)
+	}
+	c, err := client.OverHTTP(url, client.HTTPOptions{Token: tokens[0]})
+	if err != nil {
+		return nil, usage("--url or NATSLOCK_URL: %v", err)
+	}
+	return c, nil
+}
+
 // suggest returns advice with a command that reaches the same sidecar. The words are quoted already.
 func (t *target) suggest(purpose string, words ...string) string {
 	for _, flag := range [][2]string{
-		{"--socket", t.socket}, {"--server", connect.URLs(t.server).String()}, {"--bucket", t.bucket}, {"--domain", t.domain},
+		{"--socket", t.socket}, {"--server", connect.URLs(t.server).String()}, {"--url", t.url}, {"--bucket", t.bucket}, {"--domain", t.domain},
 	} {
 		if flag[1] != "" {
 			words = append(words, flag[0], display.Word(flag[1]))

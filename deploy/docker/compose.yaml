@@ -31,6 +31,11 @@ x-sidecar: &sidecar
     NATSLOCK_NATS_PASSWORD: ${SIDECAR_PASSWORD}
     NATSLOCK_REPLICAS: "3"
     NATSLOCK_HTTP_LISTEN: ":9464"
+    # The HTTP API and its page are off until .env has API_TOKEN. Other services then reach them at http://sidecar1:7480.
+    # For a browser on this host, also give a sidecar:  ports: ["127.0.0.1:7480:7480"]
+    NATSLOCK_API_LISTEN: ${API_TOKEN:+:7480}
+    NATSLOCK_API_TOKEN: ${API_TOKEN:-}
+    NATSLOCK_API_READ_TOKEN: ${API_READ_TOKEN:-}
   healthcheck:
     test: [CMD, natslock, status, healthcheck]
     interval: 10s

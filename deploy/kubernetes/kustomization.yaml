@@ -5,6 +5,7 @@ apiVersion: kustomize.config.k8s.io/v1beta1
 kind: Kustomization
 resources:
   - deployment.yaml
+# components: [api]  # turns on the HTTP API and its page; see api/kustomization.yaml
 images:
   - { name: natslock, newName: registry.example.com/natslock, newTag: "1.0.0" }
   - { name: app, newName: registry.example.com/app, newTag: "1.0.0" }

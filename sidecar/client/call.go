@@ -29,6 +29,7 @@ type call struct {
 
 	once       bool          // the request is never sent again
 	retryEvery time.Duration // if set, the longest pause between tries, and the tries go on until the context ends
+	began      instant
 	queueUntil instant
 	attempts   int // how many the sidecar has reported as failed
 
@@ -82,7 +83,7 @@ func (c *call) begin() error {
 		return refusal(err)
 	}
 	start := now()
-	c.req, c.queueUntil = req, start.add(req.Wait.Duration())
+	c.req, c.began, c.queueUntil = req, start, start.add(req.Wait.Duration())
 	c.retryBy = max(c.retryBy, start.add(req.Patience()+retryGrace))
 	if c.supersedes() { // the longer it is held back, the more newer requests it would end
 		c.retryBy = start.add(retryGrace)
@@ -96,8 +97,11 @@ func (c *call) remaining() protocol.Request {
 	if req.Wait > 0 && !req.Ticket {
 		req.Wait = waitLeft(req, c.queueUntil)
 	}
-	if req.MaxAttempts > 1 {
-		req.MaxAttempts = max(req.MaxAttempts-c.attempts, 1)
+	if made := c.attempts; req.MaxAttempts > 1 {
+		if c.client.overHTTP() && req.Delay() > 0 { // no events count them
+			made = int(c.began.age() / req.Delay())
+		}
+		req.MaxAttempts = max(req.MaxAttempts-made, 1)
 	}
 	return req
 }
@@ -153,7 +157,7 @@ func (c *call) handleEvent(d delivery) bool {
 	if c.onEvent != nil {
 		c.onEvent(d.Message)
 	}
-	if d.Event != protocol.EventWaiting || c.req.MaxAttempts <= 1 {
+	if d.Event != protocol.EventWaiting || c.req.MaxAttempts <= 1 || c.client.overHTTP() {
 		return false
 	}
 	c.attempts++

@@ -1,4 +1,4 @@
-// Package client takes natslock locks through a sidecar, on its Unix socket or over NATS.
+// Package client takes natslock locks through a sidecar, on its Unix socket, over NATS or over HTTP.
 //
 // [Client.Lock] is what most programs want: it waits for a key, keeps the lease renewed, and gives a
 // context that ends before the lease does. [Client.Acquire] takes a lock that outlives the process,
@@ -15,6 +15,7 @@ package client
 import (
 	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"sync/atomic"
 
@@ -26,7 +27,7 @@ import (
 // Client talks to the sidecars of one bucket. It is safe for concurrent use.
 type Client struct {
 	transport transport
-	socket    string // empty over NATS
+	socket    string // empty over NATS or HTTP
 	ctx       context.Context
 	end       context.CancelCauseFunc
 	pending   *pendingLocks
@@ -74,10 +75,21 @@ func (c *Client) Close() error {
 
 func (c *Client) onSocket() bool { return c.socket != "" }
 
+func (c *Client) overHTTP() bool {
+	_, is := c.transport.(*httpTransport)
+	return is
+}
+
 // Message is a reply or an event.
 type Message struct {
 	protocol.Reply
 	Raw []byte `json:"-"` // the JSON as it came, without a newline
+}
+
+// messageOf returns a message that the client makes up in a sidecar's place.
+func messageOf(reply protocol.Reply) Message {
+	raw, _ := json.Marshal(reply) // its times came as JSON, or are now
+	return Message{Reply: reply, Raw: raw}
 }
 
 // Err returns nil for a success or an event, and otherwise, also for a pending ticket, a [*ReplyError].

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"time"
@@ -16,7 +15,7 @@ var (
 	ErrCancelled = errors.New("the wait was cancelled")     // by a cancel, or an unlock of its lease
 	ErrNotHeld   = errors.New("the caller holds no lock")   // with ErrExpired, ErrForced or ErrReleased where that is known
 	ErrInvalid   = errors.New("the request is not valid")   // errors.As gives a *protocol.Error that names the field
-	ErrDenied    = errors.New("NATS refused a permission")  // for the operation's subject, or for the inbox
+	ErrDenied    = errors.New("NATS refused a permission")  // for the operation's subject or the inbox; over HTTP, the token was refused
 	ErrClosed    = errors.New("the lock client was closed") // by Client.Close
 )
 
@@ -126,6 +125,8 @@ func errorOfCode(code protocol.Code) error {
 	switch code {
 	case protocol.CodeInvalidRequest, protocol.CodeTooLarge:
 		return ErrInvalid
+	case protocol.CodeUnauthorized, protocol.CodeForbidden:
+		return ErrDenied
 	case protocol.CodeOverloaded:
 		return ErrOverloaded
 	case protocol.CodeUnavailable:
@@ -191,9 +192,7 @@ func interruptedAfter(stop, last error) error { return fmt.Errorf("%w (after: %w
 
 // refusal returns the reply that a sidecar would give to a bad request.
 func refusal(err *protocol.Error) error {
-	reply := protocol.Request{}.ErrorReply(err)
-	raw, _ := json.Marshal(reply) // it holds only strings
-	return &ReplyError{Message{Reply: reply, Raw: raw}}
+	return &ReplyError{messageOf(protocol.Request{}.ErrorReply(err))}
 }
 
 func invalid(field, message string) error {

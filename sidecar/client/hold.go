@@ -43,7 +43,7 @@ func (c *Client) holdTerms(ctx context.Context, grant Grant, opts HoldOptions) (
 	case grant.Lease == "":
 		return terms, invalid("lease", "Hold needs a grant with its lease, as Await, TakeTicket and Acquire return it")
 	case opts.Bind && !c.onSocket():
-		return terms, invalid("bind", "Bind needs the Unix socket; leave it out over NATS")
+		return terms, invalid("bind", "Bind needs the Unix socket; leave it out over NATS or HTTP")
 	case opts.TTL != 0:
 		return terms, terms.check()
 	}

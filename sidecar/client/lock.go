@@ -65,7 +65,7 @@ func (c withValues) Value(key any) any {
 
 // Context ends a margin before any of the leases does, or as soon as a key is known to be lost.
 // Its [context.Cause] is [ErrLost], [ErrUnlocked] or [ErrClosed]. Renewal stops with it.
-// A forced unlock is known at once on the socket, and over NATS at the next renewal or poll.
+// A forced unlock is known at once on the socket, and otherwise at the next renewal or poll.
 func (l *Lock) Context() context.Context { return l.ctx }
 
 // Err returns nil while the lock is held, and then the cause of its context's end. It reads the clock,

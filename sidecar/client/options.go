@@ -53,9 +53,9 @@ type Options struct {
 	// Margin is how long before the lease ends that a Lock's context does: the time that the work has to stop.
 	// It is at most half the lease, and a tenth by default.
 	Margin time.Duration
-	// PollEvery is how often a Lock over NATS looks whether it has been forced. By default only renewals tell.
+	// PollEvery is how often a Lock over NATS or HTTP looks whether it has been forced. By default only renewals tell.
 	PollEvery time.Duration
-	// OnWaiting gets each waiting event, on the caller's goroutine.
+	// OnWaiting gets each waiting event, on the caller's goroutine. Over HTTP it gets only one.
 	OnWaiting func(Message)
 }
 

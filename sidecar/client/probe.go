@@ -40,6 +40,8 @@ func (c *call) nextProbe() instant {
 		return never
 	case c.retryEvery > 0:
 		return now().add(pausesPerProbe * c.retryEvery)
+	case c.client.overHTTP(): // a sidecar that dies breaks the connection
+		return never
 	case c.probe.misses > 0:
 		return now().add(minProbeInterval)
 	case c.req.Op == protocol.OpStatus: // one that waits for a change is sent again only once it is overdue

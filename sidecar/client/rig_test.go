@@ -6,6 +6,7 @@ import (
 	"io"
 	"net"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -29,6 +30,7 @@ type transport string
 const (
 	onSocket transport = "socket"
 	overNATS transport = "nats"
+	overHTTP transport = "http"
 )
 
 // rig is a server and a sidecar, with clients on one transport.
@@ -44,7 +46,7 @@ type rig struct {
 
 func onBoth(t *testing.T, test func(r *rig)) {
 	t.Parallel()
-	for _, transport := range []transport{onSocket, overNATS} {
+	for _, transport := range []transport{onSocket, overNATS, overHTTP} {
 		t.Run(string(transport), func(t *testing.T) { on(t, transport, test) })
 	}
 }
@@ -60,7 +62,7 @@ func newRig(t *testing.T, transport transport, options ...sidecartest.Option) *r
 	t.Cleanup(func() { timer.Stop() })
 	r := &rig{T: t, ctx: ctx, transport: transport, server: natstest.Start(t)}
 	r.uplink = natstest.StartLink(t, r.server.Addr())
-	r.sidecar = sidecartest.Start(t, append(options, sidecartest.OnURL(r.uplink.URL()))...)
+	r.sidecar = sidecartest.Start(t, append(options, sidecartest.OnURL(r.uplink.URL()), sidecartest.WithAPI(t))...)
 	var err error
 	r.store, err = kvlock.Open(ctx, r.server.Connect(), kvlock.Options{Logger: quiet})
 	r.must(err)
@@ -69,8 +71,11 @@ func newRig(t *testing.T, transport transport, options ...sidecartest.Option) *r
 }
 
 func (r *rig) client() *client.Client {
-	if r.transport == onSocket {
+	switch r.transport {
+	case onSocket:
 		return r.dial(r.sidecar.Socket)
+	case overHTTP:
+		return r.at(r.sidecar.APIURL())
 	}
 	return r.over(r.server.Connect())
 }
@@ -80,6 +85,10 @@ func (r *rig) breakableClient() (*client.Client, *natstest.Link) {
 	if r.transport == overNATS {
 		link := natstest.StartLink(r, r.server.Addr())
 		return r.over(natstest.Connect(r, link.URL())), link
+	}
+	if r.transport == overHTTP {
+		link := natstest.StartLink(r, strings.TrimPrefix(r.sidecar.APIURL(), "http://"))
+		return r.at("http://" + link.Addr()), link
 	}
 	link := natstest.StartLink(r, r.bridge("tcp", "127.0.0.1:0", "unix", r.sidecar.Socket))
 	socket := filepath.Join(filepath.Dir(r.sidecar.Socket), "bridge.sock")
@@ -113,6 +122,10 @@ func pipe(to, from net.Conn) {
 func (r *rig) dial(socket string) *client.Client { return r.keep(client.Dial(r.ctx, socket)) }
 
 func (r *rig) over(nc *nats.Conn) *client.Client { return r.keep(client.OverNATS(nc, "", "")) }
+
+func (r *rig) at(url string) *client.Client {
+	return r.keep(client.OverHTTP(url, client.HTTPOptions{Token: sidecartest.APIToken}))
+}
 
 func (r *rig) keep(c *client.Client, err error) *client.Client {
 	r.Helper()

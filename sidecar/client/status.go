@@ -32,11 +32,13 @@ func (m Message) Status() protocol.Status {
 
 // Filter narrows a list. The zero value lists every lock.
 type Filter struct {
-	Prefix   string // only keys that begin with it
-	Owner    string // only locks that it holds
-	Waiter   string // only locks that it waits for, or has a ticket for; a sidecar may be too old for that
-	After    string // only keys that sort after it
-	PageSize int    // how many locks to ask for at a time; zero is 100
+	Prefix   string        // only keys that begin with it
+	Owner    string        // only locks that it holds
+	Waiter   string        // only locks that it waits for, or has a ticket for; a sidecar may be too old for that
+	Search   string        // only keys with this text in their name, an owner or a note; not with Owner or Waiter
+	Sort     protocol.Sort // the same; an order other than by key gives one page. With either, a page has a Summary
+	After    string        // only keys that sort after it
+	PageSize int           // how many locks to ask for at a time; zero is 100
 }
 
 // List yields the locks in key order, asking for page after page. An error is the last thing that it yields.
@@ -61,8 +63,18 @@ func (c *Client) List(ctx context.Context, f Filter) iter.Seq2[protocol.Status, 
 
 // ListPage returns one page of a list: its Locks, its Unreadable keys, and in Next the After of the next page.
 func (c *Client) ListPage(ctx context.Context, f Filter) (Message, error) {
-	page, err := c.do(ctx, protocol.Request{Op: protocol.OpList, Prefix: f.Prefix, Owner: f.Owner, Waiter: f.Waiter, After: f.After, Limit: f.PageSize})
+	page, err := c.do(ctx, protocol.Request{Op: protocol.OpList, Prefix: f.Prefix, Owner: f.Owner, Waiter: f.Waiter, Search: f.Search, Sort: f.Sort, After: f.After, Limit: f.PageSize})
 	return page.Message, err
+}
+
+// Health returns nil if the sidecar can serve locks now. The reply has the Sidecar's name and version, and so has the
+// [*ReplyError] of one whose store is away. It asks only once, and returns [errors.ErrUnsupported] if the sidecar is too old.
+func (c *Client) Health(ctx context.Context) (Message, error) {
+	call := c.newCall(protocol.Request{Op: protocol.OpHealth}, nil)
+	defer call.close()
+	call.once = true
+	answer, err := call.run(ctx)
+	return answer.Message, err
 }
 
 // Explain says why an owner waits for a key, or with no owner why the first waiter does. The reply has the Position,

@@ -30,7 +30,7 @@ func (e unsupportedError) Unwrap() []error { return []error{errors.ErrUnsupporte
 
 // isAddedOp reports whether the first release lacked op, and so may the permissions and exports written for it.
 func isAddedOp(op protocol.Op) bool {
-	return op == protocol.OpAwait || op == protocol.OpCancel || op == protocol.OpHistory || op == protocol.OpExplain
+	return op == protocol.OpAwait || op == protocol.OpCancel || op == protocol.OpHistory || op == protocol.OpExplain || op == protocol.OpHealth
 }
 
 // unsupported returns an error that names the cause if err shows that the request cannot be served here, and else nil.
@@ -59,7 +59,7 @@ const followFeature = "following a key"
 var featureOfField = map[string]string{
 	"priority": "priorities", "supersede": "supersede", "pool": "pools", "weight": "weights", "grace_ms": "graces",
 	"limit": "a status with a limit", "changed_from": followFeature, "wait_ms": followFeature,
-	"waiter": "a list by waiter", "note": "a note on a renewal",
+	"waiter": "a list by waiter", "search": "a search", "sort": "a sorted list", "note": "a note on a renewal",
 }
 
 // lackedFeature names the feature whose field a sidecar does not know, or returns "". It reads the message, because

@@ -2,7 +2,6 @@ package client
 
 import (
 	"context"
-	"encoding/json"
 	"time"
 
 	"github.com/natslock/natslock/protocol"
@@ -12,19 +11,17 @@ import (
 // the client is closed; then it closes the channel. A gap event says that some may have been missed, as while
 // the sidecar restarted. Over NATS it follows the history, so it fails as [Client.History] does, and events come up to 2 s late.
 func (c *Client) Watch(ctx context.Context, prefix string) (<-chan Message, error) {
-	if !c.onSocket() {
+	if !c.onSocket() && !c.overHTTP() {
 		return c.watchHistory(ctx, prefix)
 	}
 	if c.ctx.Err() != nil {
 		return nil, ErrClosed
 	}
-	own, err := Dial(ctx, c.socket) // only closing its connection ends a watch
-	if err != nil {
-		return nil, err
-	}
+	own := c.sibling() // only closing its connection ends a watch
 	req := protocol.Request{Op: protocol.OpWatch, Prefix: prefix}
 	first := own.newCall(req, nil)
 	if _, err := first.run(ctx); err != nil {
+		first.close()
 		_ = own.Close()
 		return nil, err
 	}
@@ -33,7 +30,10 @@ func (c *Client) Watch(ctx context.Context, prefix string) (<-chan Message, erro
 		defer close(events)
 		defer own.Close()
 		defer context.AfterFunc(c.ctx, func() { _ = own.Close() })()
-		for call := first; call.forward(ctx, events); {
+		call := first
+		defer func() { call.close() }()
+		for call.forward(ctx, events) {
+			call.close()
 			call = own.newCall(req, nil)
 			call.retryEvery = maxPause
 			if _, err := call.run(ctx); err != nil || !own.pass(ctx, eventOf(protocol.Entry{Event: protocol.EventGap, Time: time.Now()}), events) {
@@ -42,6 +42,17 @@ func (c *Client) Watch(ctx context.Context, prefix string) (<-chan Message, erro
 		}
 	}()
 	return events, nil
+}
+
+// sibling returns a client of the same sidecar that has connections of its own.
+func (c *Client) sibling() *Client {
+	var own transport = &socketTransport{path: c.socket}
+	if t, is := c.transport.(*httpTransport); is {
+		own = &httpTransport{base: t.base, token: t.token, connections: t.connections.Clone()}
+	}
+	sibling := newClient(own, c.socket)
+	sibling.reached.Store(c.reached.Load())
+	return sibling
 }
 
 func (c *Client) watchHistory(ctx context.Context, prefix string) (<-chan Message, error) {
@@ -66,9 +77,7 @@ func (c *Client) watchHistory(ctx context.Context, prefix string) (<-chan Messag
 
 // eventOf returns the event that a watch on the socket would have sent.
 func eventOf(e protocol.Entry) Message {
-	event := protocol.Reply{Event: e.Event, Key: e.Key, Owner: e.Owner, Token: e.Token, Ended: e.Ended, Time: e.Time.UTC().Truncate(time.Millisecond)}
-	raw, _ := json.Marshal(event) // its time came as JSON, or is now
-	return Message{Reply: event, Raw: raw}
+	return messageOf(protocol.Reply{Event: e.Event, Key: e.Key, Owner: e.Owner, Token: e.Token, Ended: e.Ended, Time: e.Time.UTC().Truncate(time.Millisecond)})
 }
 
 // pass reports whether the watch's reader took an event.

@@ -28,6 +28,28 @@ func OnURL(urls string) Option {
 	return func(c *sidecar.Config) { c.Embedded, c.NATS.URL = false, connect.URLs(urls) }
 }
 
+// The tokens of a sidecar that has [WithAPI].
+const (
+	APIToken     = "a-token-that-may-change-locks"
+	APIReadToken = "a-token-that-may-only-look"
+)
+
+// WithAPI serves the HTTP API on a free loopback port, which stays the same through restarts.
+func WithAPI(t testing.TB) Option {
+	t.Helper()
+	address := freeAddress(t)
+	return func(c *sidecar.Config) { c.APIListen, c.APIToken, c.APIReadToken = address, APIToken, APIReadToken }
+}
+
+func freeAddress(t testing.TB) string {
+	t.Helper()
+	port, err := natstest.FreePort()
+	if err != nil {
+		t.Fatal(err)
+	}
+	return net.JoinHostPort("127.0.0.1", strconv.Itoa(port))
+}
+
 // Sidecar is a sidecar that stops when the test ends. Its log is shown if the test fails.
 type Sidecar struct {
 	Socket string
@@ -77,13 +99,9 @@ func Config(t testing.TB) sidecar.Config {
 		t.Fatal(err)
 	}
 	t.Cleanup(func() { os.RemoveAll(dir) })
-	port, err := natstest.FreePort()
-	if err != nil {
-		t.Fatal(err)
-	}
 	return sidecar.Config{
 		Socket: filepath.Join(dir, "natslock.sock"), DataDir: filepath.Join(dir, "data"),
-		Embedded: true, EmbeddedListen: net.JoinHostPort("127.0.0.1", strconv.Itoa(port)),
+		Embedded: true, EmbeddedListen: freeAddress(t),
 		Logger: slog.New(slog.DiscardHandler),
 	}
 }
@@ -125,6 +143,9 @@ func (s *Sidecar) Relaunch() {
 
 // HTTPAddr returns the host and port of the HTTP endpoints, if an option set HTTPListen.
 func (s *Sidecar) HTTPAddr() string { return s.running.HTTPAddr() }
+
+// APIURL returns the address of the HTTP API, if the sidecar has [WithAPI].
+func (s *Sidecar) APIURL() string { return s.running.APIURL() }
 
 // Log returns what the sidecar has logged.
 func (s *Sidecar) Log() string {

@@ -29,11 +29,17 @@ type Scanner struct {
 	store *store.Store
 	clock func() *clock.Estimate
 	busy  chan struct{} // one page at a time, since the names of a large bucket take much memory
+
+	indexBusy chan struct{} // guards index; unlike a mutex, it lets a request stop waiting
+	index     index
+	dropIndex *time.Timer
 }
 
 // New returns a scanner that takes the server's time from serverClock.
 func New(bucket *store.Store, serverClock func() *clock.Estimate) *Scanner {
-	return &Scanner{store: bucket, clock: serverClock, busy: make(chan struct{}, 1)}
+	s := &Scanner{store: bucket, clock: serverClock, busy: make(chan struct{}, 1), indexBusy: make(chan struct{}, 1)}
+	s.dropIndex = s.newIndexTimer()
+	return s
 }
 
 // Entry is a key's record, as it was read.

@@ -16,6 +16,7 @@ import (
 
 const (
 	maxPullBatch        = 4096
+	maxPullValues       = 256                    // few enough that large records do not crowd out the answers to writes
 	pullTimeout         = 250 * time.Millisecond // with no message for this long, the server is asked whether any are left
 	consumerIdleTimeout = 10 * time.Second       // the server removes a consumer that has been left unused for this long
 )
@@ -64,10 +65,15 @@ func (s *Store) subjectsFromInfo(ctx context.Context, stream jetstream.Stream, f
 
 // subjectsFromConsumer reads to the stream's end, so a key that is written meanwhile comes later, or twice.
 func (s *Store) subjectsFromConsumer(ctx context.Context, stream jetstream.Stream, filter string, visit func(subject string)) error {
-	config := jetstream.ConsumerConfig{
-		HeadersOnly: true, AckPolicy: jetstream.AckNonePolicy, MemoryStorage: true, Replicas: 1, InactiveThreshold: consumerIdleTimeout,
-		FilterSubjects: []string{filter}, // a single FilterSubject would become part of the request's subject, which permissions name
-	}
+	return consume(ctx, stream, filter, jetstream.ConsumerConfig{HeadersOnly: true}, func(message jetstream.Msg, _ *jetstream.MsgMetadata) {
+		visit(message.Subject())
+	})
+}
+
+// consume visits the messages that match a filter, in order, through a consumer of its own.
+func consume(ctx context.Context, stream jetstream.Stream, filter string, config jetstream.ConsumerConfig, visit func(jetstream.Msg, *jetstream.MsgMetadata)) error {
+	config.AckPolicy, config.MemoryStorage, config.Replicas, config.InactiveThreshold = jetstream.AckNonePolicy, true, 1, consumerIdleTimeout
+	config.FilterSubjects = []string{filter} // a single FilterSubject would become part of the request's subject, which permissions name
 	consumer, err := stream.CreateConsumer(ctx, config)
 	if hasCode(err, codeNoTier) {
 		config.Replicas = stream.CachedInfo().Config.Replicas
@@ -77,13 +83,20 @@ func (s *Store) subjectsFromConsumer(ctx context.Context, stream jetstream.Strea
 		return err
 	}
 	defer func() { _ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name) }()
-	return readSubjects(ctx, consumer, visit)
+	if consumer.CachedInfo().NumPending == 0 {
+		return nil
+	}
+	return readAll(ctx, consumer, visit)
 }
 
-// readSubjects avoids FetchNoWait, which drops the messages that take over a second to arrive.
-func readSubjects(ctx context.Context, consumer jetstream.Consumer, visit func(subject string)) error {
+// readAll avoids FetchNoWait, which drops the messages that take over a second to arrive.
+func readAll(ctx context.Context, consumer jetstream.Consumer, visit func(jetstream.Msg, *jetstream.MsgMetadata)) error {
 	serverLimit := cmp.Or(consumer.CachedInfo().Config.MaxRequestBatch, maxPullBatch) // its max_request_batch, if it has one
-	messages, err := consumer.Messages(jetstream.PullMaxMessages(min(maxPullBatch, serverLimit)))
+	batch := maxPullBatch
+	if !consumer.CachedInfo().Config.HeadersOnly {
+		batch = maxPullValues
+	}
+	messages, err := consumer.Messages(jetstream.PullMaxMessages(min(batch, serverLimit)))
 	if err != nil {
 		return err
 	}
@@ -102,7 +115,7 @@ func readSubjects(ctx context.Context, consumer jetstream.Consumer, visit func(s
 		if seen++; err != nil || metadata.Sequence.Consumer != seen {
 			return errKeysLost
 		}
-		if visit(message.Subject()); metadata.NumPending == 0 {
+		if visit(message, metadata); metadata.NumPending == 0 {
 			return nil
 		}
 	}

@@ -40,7 +40,7 @@ func TestReadingSubjectsEndsWhenTheRestHaveGone(t *testing.T) {
 	if err := stream.Purge(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	if err := readSubjects(t.Context(), consumer, func(subject string) { t.Errorf("%s was read", subject) }); err != nil {
+	if err := readAll(t.Context(), consumer, func(m jetstream.Msg, _ *jetstream.MsgMetadata) { t.Errorf("%s was read", m.Subject()) }); err != nil {
 		t.Error(err)
 	}
 }

@@ -31,6 +31,9 @@ type Options struct {
 	// Conflict returns an error while another bucket answers this one's subjects. Neither may block.
 	ConnectionProblem, Conflict func() error
 
+	// Describe says which sidecar this is. It must not block.
+	Describe func() diagnosis.Sidecar
+
 	// Diagnose answers `natslock doctor`. It asks the servers, and so blocks.
 	Diagnose func(context.Context) diagnosis.Report
 }
@@ -63,7 +66,9 @@ func (d *Dispatcher) Connect(pid int) (*Session, *protocol.Error) {
 		d.Metrics.Sent("", &protocol.Reply{Error: refusal})
 		return nil, refusal
 	}
-	return d.newSession(kvlock.SessionOptions{PID: pid, Via: "the socket"}), nil
+	s := d.newSession(kvlock.SessionOptions{PID: pid, Via: "the socket"})
+	s.onSocket = true
+	return s, nil
 }
 
 // Connectionless returns a session for requests that come over NATS. It lasts as long as the locker.
@@ -96,6 +101,15 @@ func (d *Dispatcher) explain(err *protocol.Error) *protocol.Error {
 		return &protocol.Error{Code: err.Code, Message: fmt.Sprintf("%s (%v)", err.Message, cause)}
 	}
 	return err
+}
+
+// describing adds to the answer of a health which sidecar gives it.
+func (d *Dispatcher) describing(send func(protocol.Reply)) func(protocol.Reply) {
+	self := d.Describe()
+	return func(reply protocol.Reply) {
+		reply.Sidecar = &protocol.Sidecar{Name: self.Name, Version: self.Version, Bucket: self.Bucket, Domain: self.Domain}
+		send(reply)
+	}
 }
 
 type gauge struct{ atomic.Int64 }

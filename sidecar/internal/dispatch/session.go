@@ -19,6 +19,7 @@ type Session struct {
 	dispatcher  *Dispatcher
 	locks       *kvlock.Session
 	overNATS    bool
+	onSocket    bool
 	scans       atomic.Int32
 	scanEnded   chan struct{}
 	repliesLost atomic.Bool
@@ -38,6 +39,14 @@ func (d *Dispatcher) newSession(options kvlock.SessionOptions) *Session {
 // [protocol.ParseRequest]. send gets the events and the one answer, on any goroutine, and must not block.
 func (s *Session) Handle(data []byte, subjectOp protocol.Op, send func(protocol.Reply)) {
 	request, err := protocol.ParseRequest(data, subjectOp)
+	s.start(request, err, send)
+}
+
+// start is Handle for a request that has been parsed, with what was wrong with it.
+func (s *Session) start(request protocol.Request, err *protocol.Error, send func(protocol.Reply)) {
+	if request.Op == protocol.OpHealth {
+		send = s.dispatcher.describing(send)
+	}
 	scans := isScan(request)
 	if scans && s.repliesLost.Load() {
 		return
@@ -85,9 +94,9 @@ func (s *Session) countScan(send func(protocol.Reply)) func(protocol.Reply) {
 }
 
 // refuse returns the error for a request that must not be answered from this bucket, if there is a cause.
-// A request over NATS may be meant for another bucket. On the socket only lock and await are refused, so that holders can finish.
+// A request over NATS may be meant for another bucket. Otherwise holders may finish, so only what would grant a key is refused, and health.
 func (s *Session) refuse(op protocol.Op, cause error) *protocol.Error {
-	if cause != nil && (s.overNATS || op == protocol.OpLock || op == protocol.OpAwait) {
+	if cause != nil && (s.overNATS || op == protocol.OpLock || op == protocol.OpAwait || op == protocol.OpHealth) {
 		return &protocol.Error{Code: protocol.CodeUnavailable, Message: cause.Error()}
 	}
 	return nil
@@ -177,7 +186,12 @@ func (s *Session) Abandon() {
 func (s *Session) end() {
 	s.mu.Lock()
 	defer s.mu.Unlock()
+	if s.ended {
+		return
+	}
 	s.ended = true
 	s.dispatcher.requests.Add(-int64(s.open))
-	s.dispatcher.connections.Add(-1)
+	if s.onSocket {
+		s.dispatcher.connections.Add(-1)
+	}
 }

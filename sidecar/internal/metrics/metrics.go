@@ -79,7 +79,8 @@ func (m *Metrics) startAtZero() {
 	for _, op := range []protocol.Op{protocol.OpLock, protocol.OpAwait} {
 		m.requests.WithLabelValues(string(op), string(protocol.ResultPending))
 	}
-	touch(m.errors, protocol.CodeInvalidRequest, protocol.CodeTooLarge, protocol.CodeOverloaded, protocol.CodeUnavailable, protocol.CodeInternal)
+	touch(m.errors, protocol.CodeInvalidRequest, protocol.CodeTooLarge, protocol.CodeOverloaded, protocol.CodeUnavailable, protocol.CodeInternal,
+		protocol.CodeUnauthorized, protocol.CodeForbidden)
 	touch(m.ended, protocol.EndedReleased, protocol.EndedExpired, protocol.EndedDisconnected, protocol.EndedForced)
 	touch(m.lost, protocol.ReasonExpired, protocol.ReasonUnreachable, protocol.ReasonForced, protocol.ReasonReleased, protocol.ReasonRebound)
 	m.waited.WithLabelValues(string(protocol.ResultSuccess))

@@ -135,7 +135,7 @@ func judgeLock(took time.Duration, rival, unlock error) Finding {
 func lockFailed(what string, err error) Finding {
 	advice := "Mend what fails below. Else see the sidecar's log, and with --server check --bucket and --domain."
 	if errors.Is(err, client.ErrDenied) {
-		advice = "Log in as a NATS user who has that permission."
+		advice = "Log in as a NATS user who has that permission, or with --url set NATSLOCK_API_TOKEN to a token that may lock."
 	}
 	return Lock.Is(Failed, "%s: %v", what, err).So(advice)
 }

@@ -1,0 +1,55 @@
+package dispatch
+
+import (
+	"context"
+
+	"github.com/natslock/natslock/internal/httpapi"
+	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/protocol"
+)
+
+// ServeCall is the [httpapi.Backend] of a sidecar. Each call has a session of its own, which ends as a socket's
+// connection does: a caller that hangs up leaves the queue.
+func (d *Dispatcher) ServeCall(ctx context.Context, call httpapi.Call) {
+	request, fault := protocol.ParseRequest(call.Body, call.Op)
+	if fault == nil {
+		fault = needsConnection(request)
+	}
+	s := d.newSession(kvlock.SessionOptions{Via: "HTTP from " + call.From})
+	defer s.Abandon()
+	if request.Ticket { // it is answered at once, and does not depend on its caller
+		ctx = context.WithoutCancel(ctx)
+	}
+	replies := httpapi.NewReplies(call.Op)
+	s.start(request, fault, replies.Send)
+	answer, answered := replies.Answer(ctx)
+	if !answered && request.Op == protocol.OpLock {
+		s.Abandon() // the request is now answered: as cancelled, unless its grant was already on its way here
+		answer, answered = replies.Answer(context.WithoutCancel(ctx))
+	}
+	switch {
+	case !answered:
+	case ctx.Err() != nil || call.Send(answer) != nil:
+		d.giveBack(request, answer)
+	case request.Op == protocol.OpWatch && answer.Error == nil:
+		replies.ForwardEvents(ctx, call.Send)
+	}
+}
+
+func needsConnection(request protocol.Request) *protocol.Error {
+	switch {
+	case request.Bind:
+		return &protocol.Error{Code: protocol.CodeInvalidRequest, Field: "bind", Message: "bind needs the socket; over HTTP, set ttl_ms and renew"}
+	case request.Events:
+		return &protocol.Error{Code: protocol.CodeInvalidRequest, Field: "events", Message: "an HTTP request has one answer; leave out events"}
+	}
+	return nil
+}
+
+// giveBack ends a grant whose answer could not be sent. Only this answer had a lease that the sidecar generated. A lease that
+// the caller named stays, as a retry may hold the key by it, and so does a ticket's.
+func (d *Dispatcher) giveBack(request protocol.Request, answer protocol.Reply) {
+	if request.Op == protocol.OpLock && answer.Result == protocol.ResultSuccess && request.Lease == "" && !request.Ticket {
+		d.Locker.Do(context.Background(), protocol.Request{Op: protocol.OpUnlock, Key: answer.Key, Lease: answer.Lease, Token: answer.Token, Unused: true})
+	}
+}
