@@ -45,4 +45,4 @@ require (
 )
 
 // One of ESLint's dependencies ships Go code.
-ignore ./docs/examples/node/node_modules
+ignore node_modules

@@ -18,18 +18,29 @@ echo "$0" >>started
 until [ -e "$0.leave" ]; do sleep 0.05; done
 `
 
+func (r *rig) page(name string) string {
+	page, err := os.ReadFile("../" + name)
+	r.must(err)
+	return string(page)
+}
+
+// block returns the first block in a language under a heading of a page.
+func (r *rig) block(page, heading, language string) string {
+	_, section, _ := strings.Cut(r.page(page), "# "+heading+"\n")
+	section, _, _ = strings.Cut(section, "\n## ")
+	block := regexp.MustCompile("(?s)```" + language + "\n(.*?)\n```").FindStringSubmatch(section)
+	if block == nil {
+		r.Fatalf("%s has no %s under %q", page, language, heading)
+	}
+	return block[1]
+}
+
 // recipe returns the commands under a heading of recipes.md.
 func (r *rig) recipe(heading string, jobs ...string) []string {
-	page, err := os.ReadFile("../recipes.md")
-	r.must(err)
-	block := regexp.MustCompile("(?s)\n## " + heading + "\n[^#]*?```sh\n(.*?)\n```").FindSubmatch(page)
-	if block == nil {
-		r.Fatalf("recipes.md has no commands under %q", heading)
-	}
 	for _, name := range jobs {
 		r.write(name, job)
 	}
-	return strings.Split(string(block[1]), "\n")
+	return strings.Split(r.block("recipes.md", heading, "sh"), "\n")
 }
 
 // hosts starts a command n times, through both sidecars in turn.

@@ -1,7 +1,7 @@
 //go:build ci
 
 // Package examples_test runs the examples, and the shell recipes, against two real sidecars.
-// It needs natslock, nats, jq, python3 and node on PATH, and `npm ci --prefix node`.
+// It needs natslock, nats, curl, jq, python3 and node on PATH.
 package examples_test
 
 import (
@@ -31,12 +31,13 @@ type rig struct {
 	client    *client.Client
 }
 
-func newRig(t *testing.T) *rig {
+func newRig(t *testing.T, options ...sidecartest.Option) *rig {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	onServer := sidecartest.OnURL(natstest.Start(t).URL())
-	r := &rig{T: t, ctx: ctx, dir: t.TempDir(), near: sidecartest.Start(t, onServer), far: sidecartest.Start(t, onServer)}
+	options = append(options, sidecartest.OnURL(natstest.Start(t).URL()))
+	r := &rig{T: t, ctx: ctx, dir: t.TempDir(), far: sidecartest.Start(t, options...)}
+	r.near = sidecartest.Start(t, append(options, sidecartest.WithAPI(t))...)
 	var err error
 	r.client, err = client.Dial(ctx, r.far.Socket)
 	r.must(err)

@@ -1,0 +1,61 @@
+import { createContext } from "preact";
+import { useContext, useEffect, useState } from "preact/hooks";
+import { type ApiError, asApiError } from "./api.js";
+
+const pollEveryMs = 2000;
+
+/** What every view needs to know. `epoch` rises when all should ask again at once, as after an action or a new token. */
+export const Session = createContext({ epoch: 0, mayAct: false, refresh: (): void => {} });
+
+export interface Polled<T> {
+  /** The last good answer, which stays through errors. */
+  data?: T;
+  error?: ApiError;
+  /** When that answer came. */
+  at?: Date;
+}
+
+/**
+ * Calls load again and again while the page can be seen, and gives it its last result.
+ * It starts afresh when `subject` changes. With `keep`, the old data is shown until the new has come.
+ */
+export function usePoll<T>(subject: string, load: (signal: AbortSignal, last?: T) => Promise<T>, keep = false): Polled<T> {
+  const { epoch } = useContext(Session);
+  const [state, setState] = useState<Polled<T> & { subject?: string }>({});
+  useEffect(() => {
+    const stop = new AbortController();
+    let timer: number | undefined;
+    let last: T | undefined;
+    let busy = false;
+    async function poll(): Promise<void> {
+      clearTimeout(timer);
+      if (busy || (document.hidden && last !== undefined)) return;
+      busy = true;
+      try {
+        last = await load(stop.signal, last);
+        if (!stop.signal.aborted) setState({ subject, data: last, at: new Date() });
+      } catch (thrown) {
+        if (!stop.signal.aborted) setState((old) => ({ ...(old.subject === subject ? old : {}), subject, error: asApiError(thrown) }));
+      }
+      busy = false;
+      if (!stop.signal.aborted) timer = setTimeout(() => void poll(), pollEveryMs);
+    }
+    document.addEventListener("visibilitychange", () => void poll(), { signal: stop.signal });
+    void poll();
+    return () => {
+      stop.abort();
+      clearTimeout(timer);
+    };
+  }, [subject, epoch]);
+  return keep || state.subject === subject ? state : {};
+}
+
+/** Returns the milliseconds since an answer came, anew each second. They stand still while the answer is old. */
+export function useElapsed({ at, error }: Polled<unknown>): number {
+  const [, redraw] = useState(0);
+  useEffect(() => {
+    const timer = setInterval(() => redraw((n) => n + 1), 1000);
+    return () => clearInterval(timer);
+  }, []);
+  return at && !error ? Math.max(Date.now() - at.getTime(), 0) : 0;
+}
