@@ -1,7 +1,7 @@
 //go:build ci
 
 // Package examples_test runs the examples, and the shell recipes, against two real sidecars.
-// It needs natslock, nats, curl, jq, python3 and node on PATH.
+// It needs natslock, nats, curl, jq and python3 on PATH.
 package examples_test
 
 import (
@@ -16,7 +16,6 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/kvlock/natstest"
-	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
 	"github.com/natslock/natslock/sidecar/sidecartest"
 )
@@ -75,7 +74,10 @@ func (r *rig) start(via *sidecartest.Sidecar, args ...string) *process {
 	p := &process{Cmd: exec.CommandContext(r.ctx, args[0], args[1:]...), r: r}
 	p.Env = []string{
 		"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "XDG_CONFIG_HOME=" + r.dir,
-		"NATSLOCK_SOCKET=" + via.Socket, "NATS_URL=" + via.URL, "PYTHONPATH=python", "PYTHONDONTWRITEBYTECODE=1",
+		"NATSLOCK_SOCKET=" + via.Socket, "NATS_URL=" + via.URL,
+	}
+	if strings.HasSuffix(args[0], "http.sh") {
+		p.Env = append(p.Env, "NATSLOCK_URL="+via.APIURL(), "NATSLOCK_API_TOKEN="+sidecartest.APIToken)
 	}
 	p.Stdout, p.Stderr = &p.output, &p.output
 	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
@@ -106,18 +108,4 @@ func (r *rig) force(key string) {
 	r.Helper()
 	_, err := r.client.ForceUnlock(r.ctx, client.Force{Key: key, All: true})
 	r.must(err)
-}
-
-// awaitRenewal shows that the holder has been told of its grant.
-func (r *rig) awaitRenewal(key string) {
-	r.Helper()
-	least := protocol.MillisOf(protocol.MaxTTL)
-	natstest.WaitFor(r, "a renewal of "+key, func() bool {
-		status, err := r.client.Status(r.ctx, key)
-		if err != nil || len(status.Holders) == 0 {
-			return false
-		}
-		least = min(least, status.Holders[0].Remaining)
-		return (status.Holders[0].Remaining - least).Duration() > 100*time.Millisecond
-	})
 }

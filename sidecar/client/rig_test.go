@@ -3,9 +3,6 @@ package client_test
 import (
 	"context"
 	"errors"
-	"io"
-	"net"
-	"path/filepath"
 	"strings"
 	"testing"
 	"time"
@@ -90,33 +87,8 @@ func (r *rig) breakableClient() (*client.Client, *natstest.Link) {
 		link := natstest.StartLink(r, strings.TrimPrefix(r.sidecar.APIURL(), "http://"))
 		return r.at("http://" + link.Addr()), link
 	}
-	link := natstest.StartLink(r, r.bridge("tcp", "127.0.0.1:0", "unix", r.sidecar.Socket))
-	socket := filepath.Join(filepath.Dir(r.sidecar.Socket), "bridge.sock")
-	return r.dial(r.bridge("unix", socket, "tcp", link.Addr())), link
-}
-
-// bridge joins a Unix socket to a link, which speaks TCP. It returns the address that it listens on.
-func (r *rig) bridge(network, address, targetNetwork, target string) string {
-	listener, err := net.Listen(network, address)
-	r.must(err)
-	r.Cleanup(func() { listener.Close() })
-	go func() {
-		for near, err := listener.Accept(); err == nil; near, err = listener.Accept() {
-			far, err := net.Dial(targetNetwork, target)
-			if err != nil {
-				near.Close()
-				continue
-			}
-			go pipe(near, far)
-			go pipe(far, near)
-		}
-	}()
-	return listener.Addr().String()
-}
-
-func pipe(to, from net.Conn) {
-	defer to.Close()
-	_, _ = io.Copy(to, from)
+	link, socket := natstest.StartSocketLink(r, r.sidecar.Socket)
+	return r.dial(socket), link
 }
 
 func (r *rig) dial(socket string) *client.Client { return r.keep(client.Dial(r.ctx, socket)) }

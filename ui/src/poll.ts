@@ -2,7 +2,8 @@ import { createContext } from "preact";
 import { useContext, useEffect, useState } from "preact/hooks";
 import { type ApiError, asApiError } from "./api.js";
 
-const pollEveryMs = 2000;
+/** The pause between two polls grows with the time that the last one took, so that a busy sidecar is asked less often. */
+const pause = { leastMs: 2000, mostMs: 8000, timesLast: 60 };
 
 /** What every view needs to know. `epoch` rises when all should ask again at once, as after an action or a new token. */
 export const Session = createContext({ epoch: 0, mayAct: false, refresh: (): void => {} });
@@ -31,14 +32,17 @@ export function usePoll<T>(subject: string, load: (signal: AbortSignal, last?: T
       clearTimeout(timer);
       if (busy || (document.hidden && last !== undefined)) return;
       busy = true;
+      const [began, isFirst] = [performance.now(), last === undefined];
+      let pauseMs = pause.leastMs;
       try {
         last = await load(stop.signal, last);
+        if (!isFirst) pauseMs = Math.min(Math.max(pauseMs, pause.timesLast * (performance.now() - began)), pause.mostMs);
         if (!stop.signal.aborted) setState({ subject, data: last, at: new Date() });
       } catch (thrown) {
         if (!stop.signal.aborted) setState((old) => ({ ...(old.subject === subject ? old : {}), subject, error: asApiError(thrown) }));
       }
       busy = false;
-      if (!stop.signal.aborted) timer = setTimeout(() => void poll(), pollEveryMs);
+      if (!stop.signal.aborted) timer = setTimeout(() => void poll(), pauseMs);
     }
     document.addEventListener("visibilitychange", () => void poll(), { signal: stop.signal });
     void poll();

@@ -1,5 +1,5 @@
 #!/bin/sh
-# Adds one to the number in a file, under a lock, with the nats CLI and jq: count.sh FILE
+# Adds one to the number in a file, under a lock, with the nats CLI and jq: nats.sh FILE
 # Nothing renews the lock, so the work must take well under max_duration_ms. For longer work, use `natslock run`.
 set -eu
 file=$1
@@ -21,7 +21,7 @@ trap give_up EXIT
 trap 'exit 1' HUP INT TERM
 
 # The CLI exits with 0 after a refusal, and after no reply: only the reply's result tells.
-reply=$(ask lock 66 ',"owner":"count.sh","wait_ms":60000,"max_duration_ms":30000')
+reply=$(ask lock 66 ',"owner":"nats.sh","wait_ms":60000,"max_duration_ms":30000')
 if [ "$(printf %s "$reply" | jq -r .result)" != success ]; then
 	printf 'no lock: %s\n' "${reply:-no reply}" >&2
 	exit 75

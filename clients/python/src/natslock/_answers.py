@@ -1,0 +1,204 @@
+"""The sidecar's answers. They have the protocol's fields, with lengths of time in seconds."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import TypeVar, cast
+
+from ._clock import now
+from ._wire import Mode
+
+
+@dataclass(frozen=True, kw_only=True)
+class Previous:
+    """The holder before a grant. Unless it ended as "released" with no failed, its work may be half done."""
+
+    ended: str
+    owner: str | None = None
+    failed: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Grant:
+    """One caller's right to a key."""
+
+    key: str
+    token: int
+    """The fencing token. It is larger than that of every earlier grant on the key."""
+    lease: str | None = field(default=None, repr=False)
+    owner: str | None = None
+    member: str | None = None
+    previous: Previous | None = None
+    repeated: bool = False
+    """The lease held the key already."""
+    waited: float = 0
+    queued: float = 0
+    attempts: int = 1
+    _until: float = field(default=0, repr=False, compare=False)
+
+    def remaining(self) -> float:
+        """Returns for how many more seconds the grant lasts, unless it is renewed, unlocked or forced."""
+        return max(self._until - now(), 0)
+
+
+@dataclass(frozen=True, kw_only=True)
+class _Requester:
+    mode: Mode
+    sidecar: str
+    owner: str | None = None
+    note: str | None = None
+    pid: int | None = None
+    slots: int | None = None
+    weight: int = 1
+    priority: int = 0
+    supersede: bool = False
+    grace: float = 0
+    ticket: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Holder(_Requester):
+    """A grant as others see it."""
+
+    token: int
+    granted_at: datetime
+    remaining: float
+    held: float = 0
+    member: str | None = None
+    bound: bool = False
+    renewed_at: datetime | None = None
+    hard_end: datetime | None = None
+    min_hold_until: datetime | None = None
+    grace_until: datetime | None = None
+    ended: str | None = None
+    """Set once only a minimum hold or a grace is left."""
+    failed: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Waiter(_Requester):
+    """A queued request, or a ticket."""
+
+    waited: float
+    pool: tuple[str, ...] = ()
+    turn: bool = False
+    absent: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status:
+    """Who holds a key and who waits for it. It is for looking, not for deciding."""
+
+    key: str
+    holders: tuple[Holder, ...] = ()
+    waiters: tuple[Waiter, ...] = ()
+    """The front of the queue, in order."""
+    waiter_count: int = 0
+    ticket_count: int = 0
+    version: str | None = None
+    previous: Previous | None = None
+    incomplete: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Entry:
+    """Something that the history has recorded. Its event is "granted", "ended", "gave_up" or "gap"."""
+
+    event: str
+    time: datetime
+    key: str | None = None
+    owner: str | None = None
+    note: str | None = None
+    sidecar: str | None = None
+    token: int | None = None
+    mode: Mode | None = None
+    member: str | None = None
+    queued: float | None = None
+    granted_at: datetime | None = None
+    ended: str | None = None
+    failed: str | None = None
+    by: str | None = None
+    force_note: str | None = None
+    state: str | None = None
+    reason: str | None = None
+    dropped: int | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Link:
+    """owner waits for key, which held_by holds."""
+
+    key: str
+    owner: str | None = None
+    held_by: str | None = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Explanation:
+    """Why somebody waits. position is None if there is no such waiter."""
+
+    key: str
+    owner: str | None = None
+    position: int | None = None
+    reason: str | None = None
+    holders: tuple[Holder, ...] = ()
+    waiter_count: int = 0
+    chain: tuple[Link, ...] = ()
+    deadlock: bool = False
+    incomplete: bool = False
+
+
+@dataclass(frozen=True, kw_only=True)
+class Health:
+    """The sidecar that has answered."""
+
+    name: str
+    version: str
+    bucket: str
+    domain: str | None = None
+
+
+@dataclass(frozen=True)
+class Leader:
+    """The exclusive holder of a key. It may have lost the key by the time that it is contacted, so send it the token."""
+
+    address: str | None
+    owner: str | None
+    token: int
+
+
+T = TypeVar("T", bound=Previous | Grant | Holder | Waiter | Status | Entry | Link | Explanation | Health)
+
+
+def _date(value: object) -> datetime:
+    text = str(value)  # fromisoformat takes this form only from Python 3.11
+    return datetime.strptime(text, "%Y-%m-%dT%H:%M:%S.%f%z" if "." in text else "%Y-%m-%dT%H:%M:%S%z")
+
+
+def _each(cls: type[T]) -> Callable[[object], tuple[T, ...]]:
+    return lambda items: tuple(build(cls, item) for item in cast(list[object], items))
+
+
+_CONVERTERS: dict[str, Callable[[object], object]] = {
+    **dict.fromkeys(["time", "granted_at", "renewed_at", "hard_end", "min_hold_until", "grace_until"], _date),
+    "previous": lambda previous: build(Previous, previous),
+    "pool": lambda names: tuple(cast(list[str], names)),
+    "holders": _each(Holder),
+    "waiters": _each(Waiter),
+    "chain": _each(Link),
+}
+
+
+def build(cls: type[T], message: object, **fields: object) -> T:
+    """Makes an answer of a message. It ignores the fields that it does not know, as a later sidecar may add some."""
+    for wire_name, value in cast(Mapping[str, object], message).items():
+        name = wire_name.removesuffix("_ms")
+        if name not in cls.__dataclass_fields__:
+            continue
+        if name != wire_name:
+            fields[name] = cast(float, value) / 1000
+        else:
+            fields[name] = _CONVERTERS[name](value) if name in _CONVERTERS else value
+    return cast(Callable[..., T], cls)(**fields)

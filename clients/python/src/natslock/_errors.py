@@ -1,0 +1,139 @@
+"""An exception for each kind of failure. All can be pickled, so that they can leave a worker process."""
+
+from ._answers import Holder, build
+from ._wire import Reply
+
+
+class NatslockError(Exception):
+    """The base of them all."""
+
+    code: str | None = None
+    """The protocol's error code, if a sidecar gave one."""
+    field: str | None = None
+    """The request's field at fault, if one is."""
+
+
+class NotObtained(NatslockError):
+    """A definite no to a lock request."""
+
+
+class LockTimeout(NotObtained):
+    """The wait, the attempts or the ticket ran out."""
+
+    reason: str | None = None
+    """What was in the way: "held", "min_hold" or "grace". It is None for a ticket."""
+    holders: tuple[Holder, ...] = ()
+
+
+class Cancelled(NotObtained):
+    """Somebody cancelled the wait or the ticket."""
+
+
+class Superseded(Cancelled):
+    """A newer request has taken this one's place."""
+
+
+class Pending(NatslockError):
+    """The ticket still waits."""
+
+    position: int = 0
+    """1 is next."""
+
+
+class NotHeld(NatslockError):
+    """No grant or ticket matched."""
+
+    ended: str | None = None
+    """How the grant ended, where that is known."""
+
+
+class LockLost(NatslockError):
+    """A held lock has ended, or is about to. Stop the work: another holder may start."""
+
+    reason: str = "not_held"
+    """One of "expired", "forced", "released", "rebound", "not_held", "closed", "forked" and "unlocked"."""
+
+
+class InvalidRequest(NatslockError, ValueError):
+    """The request is wrong. Nothing changed."""
+
+
+class Unsupported(NatslockError):
+    """The sidecar is too old for the request. Nothing changed."""
+
+
+class Denied(NatslockError):
+    """The HTTP API refused the token. Nothing changed."""
+
+
+class Unavailable(NatslockError):
+    """The sidecar or its store did not answer. The outcome is unknown."""
+
+
+class Overloaded(NatslockError):
+    """The sidecar is at a limit. Nothing changed."""
+
+
+class InternalError(NatslockError):
+    """The sidecar failed, or cannot read the key's record."""
+
+
+class Closed(NatslockError):
+    """The client was closed."""
+
+
+_BY_CODE: dict[str, type[NatslockError]] = {
+    "invalid_request": InvalidRequest,
+    "too_large": InvalidRequest,
+    "unauthorized": Denied,
+    "forbidden": Denied,
+    "overloaded": Overloaded,
+    "unavailable": Unavailable,
+}
+
+_LOSSES = {
+    "expired": "its lease ran out",
+    "forced": "it was unlocked by force",
+    "released": "another caller unlocked it",
+    "rebound": "another connection has bound it",
+    "closed": "the client was closed",
+    "forked": "it belongs to the parent process",
+    "unlocked": "it was given back",
+}
+
+
+def lost(key: str, reason: str | None) -> LockLost:
+    error = LockLost(f"lost the lock on {key!r}: {_LOSSES.get(reason or '', 'its grant is gone')}")
+    error.reason = reason if reason in _LOSSES else "not_held"
+    return error
+
+
+def error_of(reply: Reply) -> NatslockError:
+    """Returns the exception for an answer other than a success."""
+    key, reason = reply.get("key"), reply.get("reason")
+    if fault := reply.get("error"):
+        message, field = fault.get("message", ""), fault.get("field")
+        error = _BY_CODE.get(fault.get("code", ""), InternalError)(message)
+        # The client sends only what the protocol has, so a sidecar that does not know it is older.
+        if field == "op" or "has no field" in message:
+            error = Unsupported(f"the sidecar is too old for this request; upgrade it ({message})")
+        error.code, error.field = fault.get("code"), field
+        return error
+    if reply.get("result") == "pending":
+        pending = Pending(f"the ticket for {key!r} still waits, at position {reply.get('position')}")
+        pending.position = reply.get("position", 0)
+        return pending
+    if reason == "not_held":
+        not_held = NotHeld(f"{key!r} is not held by this caller")
+        not_held.ended = reply.get("ended")
+        return not_held
+    if reason == "superseded":
+        return Superseded(f"the wait for {key!r} was superseded by a newer request")
+    if reply.get("state") == "cancelled":
+        return Cancelled(f"the wait for {key!r} was cancelled")
+    holders = tuple(build(Holder, holder) for holder in reply.get("holders", ()))
+    obstacle = {"min_hold": "is in a minimum hold", "grace": "is in a grace"}.get(reason or "", "is held")
+    by = f" by {holders[0].owner!r}" if len(holders) == 1 and holders[0].owner and reason == "held" else ""
+    timeout = LockTimeout(f"{key!r} {obstacle}{by}" if reason else f"the ticket for {key!r} ran out")
+    timeout.reason, timeout.holders = reason, holders
+    return timeout

@@ -1,0 +1,6 @@
+export type { Ending, Entry, Explanation, Health, Holder, Link, Mode, Previous, Status, Waiter } from "./answers.js";
+export { type Client, connect, type Leader } from "./client.js";
+export * from "./errors.js";
+export type { ConnectOptions } from "./find.js";
+export type { Grant, Lock } from "./lock.js";
+export type { AcquireOptions, GrantName, HistoryFilter, HoldOptions, ListFilter, LockOptions, Terms, TicketOptions } from "./options.js";

@@ -1,0 +1,133 @@
+// What is particular to TypeScript. The rules that all clients keep are in clients/scenarios.
+
+import assert from "node:assert/strict";
+import { execFile, execFileSync } from "node:child_process";
+import { once } from "node:events";
+import { describe, test } from "node:test";
+import { promisify } from "node:util";
+import { connect as connectToNats } from "@nats-io/transport-node";
+import * as natslock from "natslock";
+import { startSidecar } from "natslock/testing";
+
+const patienceMs = 60_000;
+
+async function all(items) {
+  const found = [];
+  for await (const item of items) found.push(item);
+  return found;
+}
+
+for (const transport of ["socket", "http", "nats"]) {
+  const it = (name, body) =>
+    test(name, async (t) => {
+      const sidecar = await startSidecar();
+      const where = { socket: { socket: sidecar.socket }, http: { url: sidecar.url, token: sidecar.token }, nats: { nats: sidecar.nats } }[transport];
+      const locks = await natslock.connect(where);
+      t.after(() => locks.close().then(sidecar.close));
+      await body(locks, sidecar, where);
+    });
+
+  describe(transport, () => {
+    it("sends every option", async (locks) => {
+      const terms = { owner: "me", note: "n", priority: 3, graceMs: 2000, ttlMs: 60_000, maxDurationMs: 600_000, waitMs: Infinity };
+      const result = await locks.withLock("e\u0301", { ...terms, slots: 4, weight: 3 }, async ({ key, token, setNote, remainingMs }) => {
+        await setNote("half");
+        const [holder] = (await locks.status("é")).holders;
+        assert.deepEqual([key, holder.token, holder.note, holder.weight, holder.priority, holder.graceMs], ["é", token, "half", 3, 3, 2000]);
+        assert.equal(holder.hardEnd - holder.grantedAt, 600_000);
+        assert.ok(remainingMs() > 30_000 && remainingMs() <= 60_000);
+        return "done";
+      });
+      assert.equal(result, "done");
+      const members = await Promise.all([1, 2].map(() => locks.lock("p", { pool: ["a", "b"] })));
+      assert.deepEqual(members.map(({ member }) => member).sort(), ["a", "b"]);
+      await Promise.all(members.map((lock) => lock[Symbol.asyncDispose]()));
+      assert.throws(members[0].check, { reason: "unlocked" });
+
+      await locks.withLock("once", { minHoldMs: 600_000 }, () => {});
+      await assert.rejects(locks.acquire("once", { maxAttempts: 2, attemptDelayMs: 10 }), { name: "LockTimeoutError", reason: "min_hold" });
+      for (const wrong of [{ ttl: 5 }, { ttlMs: NaN }, { waitMs: -1 }, { lease: "" }, { marginMs: 20_000 }, { note: "n".repeat(99_999) }]) {
+        await assert.rejects(locks.lock("k", wrong), natslock.InvalidRequestError);
+      }
+      assert.deepEqual((await all(locks.list())).map(({ key }) => key), ["once"]);
+    });
+
+    it("runs a workflow's steps", async (locks) => {
+      const grant = await locks.acquire("k", { owner: "first", maxDurationMs: 600_000 });
+      assert.equal((await locks.renew({ key: "k", owner: "first" }, { note: "half" })).token, grant.token);
+      await assert.rejects(locks.takeTicket("k", { owner: "second", waitMs: 600_000 }), { name: "PendingError", position: 1 });
+      assert.deepEqual((await locks.explain("k")).chain, [{ owner: "second", key: "k", heldBy: "first" }]);
+      await locks.unlock(JSON.parse(JSON.stringify(grant)), { failed: "é".repeat(200) });
+      await locks.unlock(grant);
+      assert.equal((await locks.awaitTicket("k", { owner: "second", waitMs: patienceMs })).previous.failed, "é".repeat(128));
+      assert.equal((await locks.cancel("k", { owner: "second" })).length, 1);
+      await locks.forceUnlock("k", { all: true, note: "why" });
+      await assert.rejects(locks.unlock({ key: "k", owner: "second" }), natslock.NotHeldError);
+      const entries = await all(locks.history({ key: "k", since: new Date(Date.now() - 3_600_000) }));
+      assert.deepEqual([entries.length, entries[0].forceNote, entries[0].time instanceof Date], [4, "why", true]);
+      assert.equal((await locks.health()).sidecar.bucket, "locks");
+    });
+
+    it("is shared by many callers, who elect a leader", async (locks) => {
+      let count = 0;
+      const increment = async ({ check }) => {
+        const seen = count;
+        await locks.status("counter").then(check);
+        count = seen + 1;
+      };
+      await Promise.all(Array.from({ length: 50 }, () => locks.withLock("counter", increment)));
+      assert.equal(count, 50);
+
+      const leaders = locks.observe("leader");
+      assert.deepEqual(await leaders.next(), { value: undefined, done: false });
+      const lock = await locks.campaign("leader", "host:80");
+      assert.deepEqual((await leaders.next()).value, { address: "host:80", owner: undefined, token: lock.token });
+      await lock.unlock();
+      assert.deepEqual(await leaders.next(), { value: undefined, done: false });
+    });
+
+    it("finds its lock lost after a blocked event loop", async (locks, sidecar) => {
+      const work = ({ check, signal }) => {
+        execFileSync(process.env.NATSLOCK_BINARY ?? "natslock", ["lock", "k", "--ttl", "1m", "--socket", sidecar.socket]); // returns once the lease has run out
+        assert.throws(check, { reason: "expired" });
+        assert.ok(signal.reason instanceof natslock.LockLostError);
+      };
+      await assert.rejects(locks.withLock("k", { ttlMs: 1000 }, work), natslock.LockLostError);
+    });
+
+    it("ends a wait and a held lock when it is closed", async (locks, sidecar) => {
+      const held = await locks.lock("k", { owner: "first" });
+      const lost = once(held.signal, "abort");
+      await assert.rejects(locks.acquire("k", { onWaiting: ({ holders }) => holders[0].owner === "first" && locks.close() }), natslock.ClosedError);
+      await lost;
+      const other = await natslock.connect({ socket: sidecar.socket });
+      await other.unlock(held);
+      await other.acquire("k", { waitMs: 10_000 });
+    });
+
+    it("keeps no finished program alive, and says how to start a sidecar", async (_, sidecar, where) => {
+      const program = `import { connect } from "natslock"; await (await connect(${JSON.stringify(where)})).lock("k", { ttlMs: 600000 }); console.log("done")`;
+      const { stdout } = await promisify(execFile)(process.execPath, ["--input-type=module", "-e", program], { timeout: patienceMs });
+      assert.equal(stdout, "done\n");
+      await sidecar.stop();
+      const message = transport === "nats" ? /cannot reach NATS/ : /natslock serve/;
+      await assert.rejects(natslock.connect({ ...where, retryMs: 0 }).then((locks) => locks.lock("k")), { name: "UnavailableError", message });
+    });
+  });
+}
+
+test("uses a NATS connection of the caller's, and leaves it open", async (t) => {
+  const sidecar = await startSidecar();
+  const nc = await connectToNats({ servers: sidecar.nats });
+  t.after(() => nc.close().then(sidecar.close));
+  const locks = await natslock.connect({ nats: nc });
+  const entries = locks.followHistory({ prefix: "in/" });
+  const first = entries.next();
+  await locks.history({ key: "none" }).next(); // by its answer, the follower has its cursor
+  await locks.withLock(["in/k", "out"], () => {});
+  assert.equal((await first).value.key, "in/k");
+  await locks.close();
+  await nc.flush();
+  await assert.rejects((await natslock.connect({ nats: nc, bucket: "other", retryMs: 0 })).status("k"), /no sidecar serves natslock.v1.other.status/);
+  await assert.rejects((await natslock.connect({ url: sidecar.url, token: "wrong" })).status("k"), natslock.DeniedError);
+});
