@@ -171,6 +171,7 @@ func login(user string) []string {
 var (
 	// numeral matches what differs from run to run: tokens, process ids, dates, and lengths of time.
 	numeral = regexp.MustCompile(`(\d+([.:T-]\d+)*(ms|[smhdZ])?)+`)
+	holdAge = regexp.MustCompile(`\n\S+ has held it for .*\n$`)
 	padding = regexp.MustCompile(` +`)
 )
 
@@ -178,11 +179,12 @@ func masked(text string) string {
 	return padding.ReplaceAllString(numeral.ReplaceAllString(text, "N"), " ")
 }
 
-// sameOutput compares two outputs but for their numerals. JSON may have gained fields, which clients must ignore.
+// sameOutput compares two outputs but for their numerals. JSON may have gained fields, which clients must ignore,
+// and a status may have gained one sentence under its tables.
 func sameOutput(got, want string) bool {
 	var gotJSON, wantJSON any
 	if !strings.HasPrefix(want, "{") {
-		return masked(got) == masked(want)
+		return masked(holdAge.ReplaceAllString(got, "")) == masked(want)
 	}
 	kit.Check(json.Unmarshal([]byte(want), &wantJSON))
 	return json.Unmarshal([]byte(got), &gotJSON) == nil && includes(gotJSON, wantJSON)

@@ -13,6 +13,7 @@ import (
 type BucketInfo struct {
 	Domain string
 	Unsafe []string // the settings that can lose a lock, each with the reason
+	Closed string   // why an export or an import has closed it, or ""
 
 	ID      string // random, so it tells apart two buckets of one name
 	Created time.Time
@@ -45,7 +46,7 @@ func (l *Locker) Bucket() BucketInfo { return bucketInfo(l.health.Info()) }
 
 func bucketInfo(info store.Info) BucketInfo {
 	return BucketInfo{
-		Domain: info.Domain, Unsafe: info.Unsafe, ID: info.ID, Created: info.Created,
+		Domain: info.Domain, Unsafe: info.Unsafe, Closed: info.Closed, ID: info.ID, Created: info.Created,
 		Cluster: info.Cluster, Leader: info.Leader, ServerVersion: info.ServerVersion,
 		Replicas: info.Replicas, CurrentReplicas: info.CurrentReplicas,
 	}

@@ -31,6 +31,9 @@ func directly(ctx context.Context) waitFunc {
 // acquire calls take through wait, and shows the waiting line meanwhile. After an interruption it reports what
 // stays locked or queued, which the signal's exit code would hide.
 func (r *lockRequest) acquire(c *client.Client, wait waitFunc, opts client.Options, take func(context.Context, client.Options) error) error {
+	if opts.Wait > 0 {
+		opts.Wait = max(opts.Wait-r.connecting, time.Millisecond)
+	}
 	erase := r.showWaiting(c, &opts)
 	var takeErr error
 	err := wait(func(ctx context.Context) error {
@@ -101,6 +104,9 @@ func (r *lockRequest) notObtained(err error) error {
 		f.message, f.advice = err.Error(), "Ask again if the lock is still wanted."
 	case errors.Is(err, client.ErrHeld):
 		f.message, f.advice = refusal(refused.Message.Reply), r.adviceOn(refused.Message.Reply)
+		if refused.Message.Reason == protocol.ReasonMinHold && r.skipCode != noSkipCode {
+			f.code = r.skipCode
+		}
 		if left := leftBehind(err); left != "" {
 			f.message += "; " + left
 		}

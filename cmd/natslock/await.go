@@ -26,21 +26,28 @@ no such ticket or its lock has ended.`,
   lease=$(natslock await orders/42 --owner wf-7 --wait 10m)`,
 		Args: oneKey,
 	}
-	r := &lockRequest{conflictCode: exitNotObtained}
+	r := &lockRequest{target: newTarget(), conflictCode: exitNotObtained}
 	r.wait.Most = protocol.MaxWait
 	flags := cmd.Flags()
 	flags.Var(nonEmpty{&r.opts.Owner}, "owner", "the owner that took the ticket")
 	flags.VarP(&r.wait, "wait", "w", "wait this long for the ticket's turn (default 0, which asks once)")
 	flags.VarP(wholeNumber[int]{&r.conflictCode, 0, maxExitCode}, "conflict-exit-code", "E", "exit with this if the ticket ran out or was cancelled")
 	flags.BoolVarP(&r.quiet, "quiet", "q", false, "say nothing about a ticket that waits, ran out or was cancelled")
-	r.target = addTargetAndJSONFlags(cmd)
+	r.addProgressFlag(flags)
+	r.addFlags(cmd)
+	r.addJSONFlag(cmd)
+	r.addEnvFlag(cmd)
 	cmd.ValidArgsFunction = r.completeKey
 	cmd.RunE = func(_ *cobra.Command, args []string) error {
 		opts := client.Options{Wait: r.wait.Value}
+		r.queueFor = opts.Wait
 		switch {
+		case r.env && r.json:
+			return errEnvAndJSON
 		case r.opts.Owner == "":
 			return usage("say whose ticket it is, with the --owner that took it")
 		case guard != nil:
+			r.interrupt = guard.Wait
 			return suspendable(guard, opts, func(opts client.Options) error {
 				return r.await(context.Background(), guard.Wait, args[0], opts)
 			})

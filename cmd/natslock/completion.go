@@ -53,6 +53,7 @@ func (t *target) completeKey(cmd *cobra.Command, _ []string, typed string) (keys
 	ctx, cancel := context.WithTimeout(cmd.Context(), completionTimeout)
 	defer cancel()
 	t.json = false
+	t.neverRetry()
 	_ = t.use(ctx, func(c *client.Client) error {
 		found, err := listQuery{Filter: client.Filter{Prefix: typed}, limit: maxCompletions}.read(ctx, c)
 		for _, lock := range found.locks {

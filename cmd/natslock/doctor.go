@@ -53,6 +53,8 @@ func (t *target) examine(ctx context.Context, monitors []string) doctor.Report {
 	found := doctor.Target{
 		OnSocket: t.socket != "" || t.onSocket(), Owner: defaultOwner(os.Getpid()), Bucket: t.bucketName(), Domain: t.domainName(), Monitors: monitors,
 	}
+	found.OwnVersion, _ = versionAndCommit()
+	t.awaitSidecar(ctx)
 	server := t.reachServer(&found)
 	if found.Conn != nil {
 		defer found.Conn.Close()
@@ -62,6 +64,18 @@ func (t *target) examine(ctx context.Context, monitors []string) doctor.Report {
 		defer found.Sidecar.Close()
 	}
 	return doctor.Examine(ctx, found, server, socket)
+}
+
+// awaitSidecar gives a restart the time of --retry. The checks report whatever is still wrong after that.
+func (t *target) awaitSidecar(ctx context.Context) {
+	c, err := t.connect(ctx)
+	if err != nil {
+		return
+	}
+	defer c.Close()
+	if t.retry.Value > 0 {
+		_, _ = c.Status(ctx, probeKey)
+	}
 }
 
 func (t *target) reachServer(found *doctor.Target) doctor.Finding {

@@ -20,6 +20,9 @@ func (r *guardedRun) environment() []string {
 	runs, runOf := r.around, map[string]nested.Run{}
 	for _, loan := range r.loans {
 		runOf[loan.Grant.Key] = loan.Run
+		if loan.Lease == r.opts.Lease {
+			runs = slices.Concat(nested.Runs{loan.Run}, runs)
+		}
 	}
 	if r.lock != nil {
 		own := nested.RunOf(r.lock, r.opts)
@@ -32,7 +35,6 @@ func (r *guardedRun) environment() []string {
 	for key, run := range runOf {
 		tokens[key] = run.Keys[key].Token
 	}
-	allTokens, _ := json.Marshal(tokens) // strings and numbers only
 
 	key := r.keys[0]
 	run, grant := runOf[key], runOf[key].Keys[key]
@@ -42,19 +44,25 @@ func (r *guardedRun) environment() []string {
 	env := slices.DeleteFunc(os.Environ(), func(v string) bool {
 		return strings.HasPrefix(v, memberVariable+"=") || strings.HasPrefix(v, failedVariable+"=")
 	})
+	// Environ keeps only the last of each name, so a nested run replaces the outer one's.
+	return (&exec.Cmd{Env: append(slices.Concat(env, grantVariables(key, run.Lease, grant, tokens)), runs.Variable())}).Environ()
+}
+
+// grantVariables returns what `run` tells its command, and what --env prints.
+func grantVariables(key, lease string, grant nested.Key, tokens map[string]uint64) []string {
+	allTokens, _ := json.Marshal(tokens) // strings and numbers only
+	variables := []string{
+		"NATSLOCK_KEY=" + key,
+		"NATSLOCK_LEASE=" + lease,
+		"NATSLOCK_TOKEN=" + strconv.FormatUint(grant.Token, 10),
+		"NATSLOCK_PREVIOUS=" + string(grant.Previous),
+		"NATSLOCK_TOKENS=" + string(allTokens),
+	}
 	if grant.Failed != "" { // escaped, as a NUL would keep the command from starting, and scripts print it
-		env = append(env, failedVariable+"="+display.Text(grant.Failed))
+		variables = append(variables, failedVariable+"="+display.Text(grant.Failed))
 	}
 	if grant.Member != "" {
-		env = append(env, memberVariable+"="+grant.Member)
+		variables = append(variables, memberVariable+"="+grant.Member)
 	}
-	// Environ keeps only the last of each name, so a nested run replaces the outer one's.
-	return (&exec.Cmd{Env: append(env,
-		"NATSLOCK_KEY="+key,
-		"NATSLOCK_LEASE="+run.Lease,
-		"NATSLOCK_TOKEN="+strconv.FormatUint(grant.Token, 10),
-		"NATSLOCK_PREVIOUS="+string(grant.Previous),
-		"NATSLOCK_TOKENS="+string(allTokens),
-		runs.Variable(),
-	)}).Environ()
+	return variables
 }

@@ -27,6 +27,8 @@ type guardedRun struct {
 	keys, argv []string // the keys are in Unicode NFC
 	opts       client.Options
 
+	noHoldOnFailure bool
+
 	around     nested.Runs
 	reentrant  bool
 	noticedKey string // of which it has said that it waits for a run around it
@@ -79,6 +81,9 @@ func (r *guardedRun) take() error {
 	}
 	for _, grant := range r.ownGrants() {
 		r.printReply(grant.Message, nil)
+		if grant.Repeated && r.opts.Lease != "" {
+			say("that lease held %s already, and this run will release it; to leave it locked, add --reentrant", grant.Key)
+		}
 		if !r.quiet {
 			warnOfPrevious(grant)
 		}
@@ -134,10 +139,14 @@ func (r *guardedRun) release(failure string) error {
 	}
 	ctx, cancel := context.WithDeadline(context.Background(), r.lock.Deadline())
 	defer cancel()
-	if failure != "" {
+	switch {
+	case failure == "":
+		return r.lock.Unlock(ctx)
+	case r.noHoldOnFailure:
+		return r.lock.UnlockForRetry(ctx, failure)
+	default:
 		return r.lock.UnlockFailed(ctx, failure)
 	}
-	return r.lock.Unlock(ctx)
 }
 
 // releaseUnused unlocks the keys and ends their minimum holds, since the command never started.

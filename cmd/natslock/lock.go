@@ -12,6 +12,7 @@ import (
 
 	"github.com/natslock/natslock/cmd/natslock/internal/display"
 	"github.com/natslock/natslock/cmd/natslock/internal/guardian"
+	"github.com/natslock/natslock/cmd/natslock/internal/nested"
 	"github.com/natslock/natslock/sidecar/client"
 )
 
@@ -34,6 +35,7 @@ unless --ttl or --max-duration is given.`,
 		Args: oneKeyAndNoCommand,
 	}
 	r := addLockFlags(cmd, "the lock ends after this long unless it is renewed (default --max-duration)")
+	r.addEnvFlag(cmd)
 	ticket := addTicketFlags(cmd, r)
 	cmd.ValidArgsFunction = r.completeKey
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
@@ -41,6 +43,8 @@ unless --ttl or --max-duration is given.`,
 			return err
 		}
 		switch {
+		case r.env && r.json:
+			return errEnvAndJSON
 		case ticket.wanted:
 			return ticket.take(args[0])
 		case !r.ttl.Given && !r.maxDuration.Given:
@@ -71,6 +75,7 @@ func (r *lockRequest) lockAsGuardian(guard *guardian.Guardian, key string) error
 	if err != nil {
 		return err
 	}
+	r.interrupt = guard.Wait
 	return suspendable(guard, opts, func(opts client.Options) error {
 		return r.use(context.Background(), func(c *client.Client) error { return r.lock(c, guard.Wait, key, opts) })
 	})
@@ -103,7 +108,7 @@ func (r *lockRequest) confirm(grant client.Grant) {
 		warnOfPrevious(grant)
 		tell("locked %s for %s with token %d", grant.Key, display.Span(grant.Remaining.Duration()), grant.Token)
 	}
-	if grant.Member != "" && !r.quiet && !r.json { // also in a script, whose standard output has only the lease
+	if grant.Member != "" && !r.quiet && !r.json && !r.env { // also in a script, whose standard output has only the lease
 		say("the member is %s", grant.Member)
 	}
 }
@@ -113,9 +118,25 @@ func (r *lockRequest) printGrant(grant client.Grant) error {
 	switch {
 	case r.json:
 		return printLines(display.JSON(grant.Raw))
-	case isTerminal(os.Stdout) || strings.ContainsFunc(grant.Lease, unicode.IsControl):
-		return printLines(display.Text(grant.Lease))
+	case r.env:
+		return printForScript(grantVariables(grant.Key, grant.Lease, nested.KeyOf(grant), map[string]uint64{grant.Key: grant.Token})...)
 	default:
-		return printLines(grant.Lease) // a script passes it to unlock, so an invisible character must stay
+		return printForScript(grant.Lease)
 	}
+}
+
+// printForScript keeps the invisible characters of a line, since a script passes a key or a lease on to unlock.
+func printForScript(lines ...string) error {
+	for i, line := range lines {
+		if isTerminal(os.Stdout) || strings.ContainsFunc(line, unicode.IsControl) {
+			lines[i] = display.Text(line)
+		}
+	}
+	return printLines(lines...)
+}
+
+var errEnvAndJSON = usage("give --env or --json, not both")
+
+func (r *lockRequest) addEnvFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&r.env, "env", false, "print the variables that run sets, such as NATSLOCK_TOKEN=…, one a line and unquoted")
 }

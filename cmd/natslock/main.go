@@ -69,7 +69,7 @@ Exit codes: 0 done; 1 not held; 64 wrong usage; 69 sidecar or store unavailable;
 		newServeCommand(), newRunCommand(guard), newLockCommand(guard), newAwaitCommand(guard), newUnlockCommand(),
 		newRenewCommand(), newCancelCommand(), newStatusCommand(), newListCommand(), newWatchCommand(), newTopCommand(),
 		newWhyCommand(), newHistoryCommand(), newUICommand(),
-		newDoctorCommand(), newRecoverCommand(), newVersionCommand(), newCompletionCommand(),
+		newDoctorCommand(), newRecoverCommand(), newExportCommand(), newImportCommand(), newVersionCommand(), newCompletionCommand(),
 	)
 	explainHelp(root)
 	return root

@@ -23,7 +23,11 @@ func (r *guardedRun) borrow(ctx context.Context) (loans []nested.Loan, missing [
 	}
 	for _, key := range slices.Compact(slices.Sorted(slices.Values(r.keys))) {
 		strongEnough := slices.DeleteFunc(r.around.Naming(key), func(run nested.Run) bool { return !run.Covers(key, r.opts) })
-		switch loan, err := r.confirmAny(ctx, strongEnough, key); {
+		loan, err := r.confirmAny(ctx, strongEnough, key)
+		if errors.Is(err, client.ErrNotHeld) && r.opts.Lease != "" {
+			loan, err = r.borrowLease(ctx, key)
+		}
+		switch {
 		case err == nil:
 			loans = append(loans, loan)
 		case errors.Is(err, client.ErrNotHeld):
@@ -33,6 +37,16 @@ func (r *guardedRun) borrow(ctx context.Context) (loans []nested.Loan, missing [
 		}
 	}
 	return loans, missing, nil
+}
+
+// borrowLease does not take a key that the lease has lost: another holder may have come in since the earlier steps.
+func (r *guardedRun) borrowLease(ctx context.Context, key string) (nested.Loan, error) {
+	loan, err := nested.BorrowLease(ctx, r.client, key, r.opts.Lease)
+	if errors.Is(err, client.ErrNotHeld) {
+		return loan, &failure{exitLost, fmt.Sprintf("the command did not start: that lease does not hold %s", key),
+			"Its lock has ended, or was never taken. To take the key for this command alone, leave out --lease."}
+	}
+	return loan, err
 }
 
 func (r *guardedRun) confirmAny(ctx context.Context, runs nested.Runs, key string) (nested.Loan, error) {

@@ -14,7 +14,10 @@ import (
 	"github.com/natslock/natslock/sidecar/client"
 )
 
-const maxExitCode = 255
+const (
+	maxExitCode = 255
+	noSkipCode  = -1
+)
 
 // lockRequest is the flags with which `lock` and `run` say how to take a lock.
 type lockRequest struct {
@@ -25,14 +28,16 @@ type lockRequest struct {
 
 	mode         string
 	shared       bool
-	quiet        bool
+	progress     bool
+	env          bool // a grant is printed as variables
 	conflictCode int
+	skipCode     int // in place of conflictCode if only a minimum hold is in the way; noSkipCode if it was not given
 }
 
 func leaseFlag() units.Flag { return units.Flag{Least: protocol.MinTTL, Most: protocol.MaxTTL} }
 
 func addLockFlags(cmd *cobra.Command, ttlHelp string) *lockRequest {
-	r := &lockRequest{ttl: leaseFlag(), maxDuration: leaseFlag(), conflictCode: exitNotObtained}
+	r := &lockRequest{target: newTarget(), ttl: leaseFlag(), maxDuration: leaseFlag(), conflictCode: exitNotObtained, skipCode: noSkipCode}
 	r.minHold.Most, r.wait.Most, r.attemptDelay.Most = protocol.MaxTTL, protocol.MaxWait, protocol.MaxWait
 	flags := cmd.Flags()
 	flags.Var(&r.ttl, "ttl", ttlHelp)
@@ -50,8 +55,12 @@ func addLockFlags(cmd *cobra.Command, ttlHelp string) *lockRequest {
 	flags.StringVar(&r.opts.Note, "note", "", "`text` for whoever looks at the lock")
 	flags.Var(nonEmpty{&r.opts.Lease}, "lease", "a `name` for this request; all who give it count as one holder")
 	flags.VarP(wholeNumber[int]{&r.conflictCode, 0, maxExitCode}, "conflict-exit-code", "E", "exit with this if the lock is not obtained")
+	flags.Var(wholeNumber[int]{&r.skipCode, 0, maxExitCode}, "skip-exit-code", "exit with this, not with -E, if only a minimum hold is in the way")
+	flags.Lookup("skip-exit-code").DefValue = ""
 	flags.BoolVarP(&r.quiet, "quiet", "q", false, "say nothing about waiting, or about a lock that is not obtained")
-	r.target = addTargetAndJSONFlags(cmd)
+	r.addProgressFlag(flags)
+	r.addFlags(cmd)
+	r.addJSONFlag(cmd)
 	_ = cmd.RegisterFlagCompletionFunc("mode", cobra.FixedCompletions(
 		[]string{string(protocol.ModeExclusive), string(protocol.ModeShared)}, cobra.ShellCompDirectiveNoFileComp))
 	return r
@@ -72,6 +81,9 @@ func (r *lockRequest) options(pid int) (client.Options, error) {
 	}
 	opts.TTL, opts.MaxDuration, opts.MinHold, opts.Wait = r.ttl.Value, r.maxDuration.Value, r.minHold.Value, r.wait.Value
 	opts.Grace = r.grace.Value
+	if !opts.Supersede { // held back for long, it would arrive after a newer request, and end that
+		r.queueFor = opts.Wait
+	}
 	if r.attemptDelay.Given {
 		opts.AttemptDelay = max(r.attemptDelay.Value, time.Nanosecond) // to the client, zero is the default
 	}

@@ -40,7 +40,8 @@ It exits as the command did, or with 75 if the lock was not obtained and 76 if i
 		Args: keysAndCommand,
 	}
 	r := addLockFlags(cmd, "the lease, which is renewed at a third of this (default 30s)")
-	reentrant := cmd.Flags().Bool("reentrant", false, "inside a run that holds a key, run under that lock and do not wait for it")
+	reentrant := cmd.Flags().Bool("reentrant", false, "run under the lock of a run around this one, or of --lease, and leave it locked")
+	noHold := cmd.Flags().Bool("no-hold-on-failure", false, "if the command fails, end the minimum hold, so that another host may try")
 	r.replies = os.Stderr // standard output is the command's
 	cmd.ValidArgsFunction = func(cmd *cobra.Command, args []string, typed string) ([]string, cobra.ShellCompDirective) {
 		if slices.Contains(os.Args[:len(os.Args)-1], "--") { // in completion, cobra adds a dash of its own
@@ -52,8 +53,12 @@ It exits as the command did, or with 75 if the lock was not obtained and 76 if i
 		if guard == nil {
 			return delegate()
 		}
+		if *noHold && !r.minHold.Given {
+			return usage("--no-hold-on-failure needs --min-hold")
+		}
 		dash := cmd.ArgsLenAtDash()
-		run := &guardedRun{lockRequest: r, guard: guard, argv: args[dash:], around: nested.Around(), reentrant: *reentrant}
+		r.interrupt = guard.Wait
+		run := &guardedRun{lockRequest: r, guard: guard, argv: args[dash:], around: nested.Around(), reentrant: *reentrant, noHoldOnFailure: *noHold}
 		for _, key := range args[:dash] {
 			run.keys = append(run.keys, norm.NFC.String(key))
 		}

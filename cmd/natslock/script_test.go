@@ -29,6 +29,7 @@ import (
 //	start NAME PROGRAM...     run a program in the background
 //	signal NAME SIG [group]   signal it, or its process group
 //	ends NAME CODE            wait for it, check its code (minus the signal, if one killed it), and take its output
+//	says NAME PATTERN         wait until its standard error matches
 //	await FILE                wait until a file exists
 //	until PATTERN ARG...      run natslock until its output matches
 //	capture VARIABLE          keep the last output
@@ -52,7 +53,7 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"serve": step((*scene).serveStep), "exits": step((*scene).exits), "start": step((*scene).start),
 			"signal": step((*scene).signal), "ends": step((*scene).ends), "await": step((*scene).await),
-			"until": step((*scene).until), "capture": step((*scene).capture), "store": step((*scene).store),
+			"says": step((*scene).says), "until": step((*scene).until), "capture": step((*scene).capture), "store": step((*scene).store),
 			"type": step((*scene).typeLine), "press": step((*scene).press), "expect": step((*scene).expect),
 		},
 	})
@@ -120,6 +121,11 @@ func (s *scene) ends(name string, code []string) {
 	if strconv.Itoa(got) != code[0] {
 		s.script.Fatalf("%s ended with %d, not %s", name, got, code[0])
 	}
+}
+
+func (s *scene) says(name string, pattern []string) {
+	wanted := regexp.MustCompile("(?m)" + pattern[0])
+	natstest.WaitFor(s, name+" to say "+pattern[0], func() bool { return wanted.MatchString(s.processes[name].stderr.String()) })
 }
 
 func (s *scene) await(file string, _ []string) {

@@ -27,9 +27,9 @@ func (t *target) explainSocket(err error) error {
 		return &failure{exitUnavailable, "you may not connect to the sidecar's socket " + path,
 			"Join the group that owns it, or widen the sidecar's NATSLOCK_SOCKET_MODE."}
 	case errors.Is(err, fs.ErrNotExist):
-		return &failure{exitUnavailable, "no sidecar is running: there is no socket " + path, start}
+		return absent{&failure{exitUnavailable, "no sidecar is running: there is no socket " + path, start}}
 	default:
-		return &failure{exitUnavailable, "no sidecar answers: " + plain(err), start}
+		return absent{&failure{exitUnavailable, "no sidecar answers: " + plain(err), start}}
 	}
 }
 

@@ -1,7 +1,6 @@
 package main
 
 import (
-	"cmp"
 	"context"
 	"slices"
 	"time"
@@ -32,14 +31,10 @@ It is for looking: to act only if a key is free, take it with --no-wait.`,
 	cmd.RunE = func(cmd *cobra.Command, args []string) error {
 		return view.use(cmd.Context(), func(c *client.Client) error {
 			view.lastEnd = func(key string) (protocol.Entry, bool) { return lastEnd(cmd.Context(), c, key) }
-			switch {
-			case *follow:
+			if *follow {
 				return view.follow(cmd.Context(), c, args[0])
-			case view.limit > 0:
-				return view.show(c.StatusWithLimit(cmd.Context(), args[0], view.limit))
 			}
-			reply, err := c.Call(cmd.Context(), protocol.Request{Op: protocol.OpStatus, Key: args[0]}, nil)
-			return view.show(reply, cmp.Or(err, reply.Err()))
+			return view.show(c.StatusWithLimit(cmd.Context(), args[0], view.limit))
 		})
 	}
 	return cmd

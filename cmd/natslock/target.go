@@ -24,12 +24,21 @@ import (
 type target struct {
 	socket, server, url, bucket, domain string // as the flags give them
 
+	retrying
+
 	json    bool
 	replies io.Writer // where --json prints
 }
 
+func newTarget() *target { return &target{replies: os.Stdout} }
+
 func addTargetFlags(cmd *cobra.Command) *target {
-	t := &target{replies: os.Stdout}
+	t := newTarget()
+	t.addFlags(cmd)
+	return t
+}
+
+func (t *target) addFlags(cmd *cobra.Command) {
 	flags := cmd.Flags()
 	flags.SortFlags = false
 	flags.Var(nonEmpty{&t.socket}, "socket", "the `path` of the sidecar's socket (default $NATSLOCK_SOCKET, else where serve puts it)")
@@ -37,12 +46,16 @@ func addTargetFlags(cmd *cobra.Command) *target {
 	flags.Var(nonEmpty{&t.url}, "url", "go through the HTTP API at this `URL`, with $NATSLOCK_API_TOKEN (default $NATSLOCK_URL)")
 	flags.Var(nonEmpty{&t.bucket}, "bucket", "with --server, the bucket's `name` (default $NATSLOCK_BUCKET, else locks)")
 	flags.Var(nonEmpty{&t.domain}, "domain", "with --server, the `name` of its JetStream domain (default $NATSLOCK_DOMAIN)")
-	return t
+	t.addRetryFlag(flags)
+}
+
+func (t *target) addJSONFlag(cmd *cobra.Command) {
+	cmd.Flags().BoolVar(&t.json, "json", false, "print the sidecar's reply as it is")
 }
 
 func addTargetAndJSONFlags(cmd *cobra.Command) *target {
 	t := addTargetFlags(cmd)
-	cmd.Flags().BoolVar(&t.json, "json", false, "print the sidecar's reply as it is")
+	t.addJSONFlag(cmd)
 	return t
 }
 
@@ -79,8 +92,10 @@ func (t *target) use(ctx context.Context, work func(*client.Client) error) error
 	if err := t.check(); err != nil {
 		return err
 	}
-	c, err := t.dial(ctx)
-	if err != nil {
+	c, err := t.connect(ctx)
+	if isInterruption(err) {
+		return t.explain(err)
+	} else if err != nil {
 		t.printReply(client.Message{}, err)
 		return err
 	}
@@ -103,7 +118,7 @@ func (t *target) dial(ctx context.Context) (*client.Client, error) {
 	}
 	nc, err := dialNATS(server)
 	if err != nil {
-		return nil, &failure{exitUnavailable, err.Error(), "Check --server, and that the NATS server runs."}
+		return nil, absentIf(isRestarting(err), &failure{exitUnavailable, err.Error(), "Check --server, and that the NATS server runs."})
 	}
 	c, err := client.OverNATS(nc, t.bucketName(), t.domainName())
 	return c, t.explain(err)

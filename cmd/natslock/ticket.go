@@ -47,7 +47,7 @@ func (t *ticketRequest) check(cmd *cobra.Command) error {
 		}
 		return nil
 	}
-	for _, name := range []string{"no-wait", "max-attempts", "attempt-delay"} {
+	for _, name := range []string{"no-wait", "max-attempts", "attempt-delay", "skip-exit-code"} {
 		if given(name) {
 			return usage("leave out --%s: --ticket returns at once, and keeps a place in the queue for --wait", name)
 		}
@@ -71,6 +71,7 @@ func (t *ticketRequest) take(key string) error {
 	if err != nil {
 		return err
 	}
+	t.queueFor = 0 // --wait is how long the ticket lasts, and the command returns at once
 	opts := client.TicketOptions{
 		Owner: terms.Owner, Note: terms.Note, Wait: terms.Wait, Claim: t.claim.Value,
 		NotifySubject: t.notifySubject, NotifyURL: t.notifyURL,

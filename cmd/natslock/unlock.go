@@ -13,6 +13,9 @@ import (
 	"github.com/natslock/natslock/sidecar/client"
 )
 
+// errSeveralHolders shares its exit code with "not held", but the key is still locked, so -E must not hide it.
+var errSeveralHolders = errors.New("several holders match")
+
 type unlockRequest struct {
 	*target
 	ref          client.Ref
@@ -21,6 +24,7 @@ type unlockRequest struct {
 	unused       bool
 	note, prefix string
 	failed       string
+	notHeldCode  int
 }
 
 func newUnlockCommand() *cobra.Command {
@@ -36,10 +40,11 @@ removes that owner's ticket, so one call cleans up whether the owner waits or ho
 The holder may still be working: "natslock run" ends its command, and others may not.`,
 		Example: `  natslock unlock orders/42 --lease "$lease"
   natslock unlock orders/42 --owner wf-7
+  natslock unlock deploy --lease "job-$CI_JOB_ID" -q -E 0   # clean-up, whether or not it is held
   natslock unlock --owner wf-7 --all
   natslock unlock orders/42 --force --note "the host is gone"`,
 	}
-	u := &unlockRequest{}
+	u := &unlockRequest{target: newTarget(), notHeldCode: exitNotHeld}
 	addHolderFlags(cmd, &u.ref)
 	cmd.Flags().BoolVar(&u.all, "all", false, "with --owner, release all that the owner holds")
 	cmd.Flags().Var(nonEmpty{&u.prefix}, "prefix", "with --all, only keys that begin with this")
@@ -47,10 +52,13 @@ The holder may still be working: "natslock run" ends its command, and others may
 	cmd.Flags().Var(nonEmpty{&u.failed}, "failed", "the work failed, and this says why to the next holder and the history")
 	cmd.Flags().BoolVar(&u.force, "force", false, "remove the holders, whoever they are")
 	cmd.Flags().StringVar(&u.note, "note", "", "with --force, `text` that says why, for the sidecar's log and the history")
-	u.target = addTargetAndJSONFlags(cmd)
+	cmd.Flags().VarP(wholeNumber[int]{&u.notHeldCode, 0, maxExitCode}, "conflict-exit-code", "E", "exit with this if the lock is not held")
+	cmd.Flags().BoolVarP(&u.quiet, "quiet", "q", false, "say nothing about a lock that is not held")
+	u.addFlags(cmd)
+	u.addJSONFlag(cmd)
 	cmd.ValidArgsFunction, cmd.Args = u.completeKey, u.parse
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
-		return u.use(cmd.Context(), func(c *client.Client) error { return u.send(cmd.Context(), c) })
+		return u.use(cmd.Context(), func(c *client.Client) error { return u.recode(u.send(cmd.Context(), c)) })
 	}
 	return cmd
 }
@@ -92,6 +100,19 @@ func (u *unlockRequest) parse(cmd *cobra.Command, args []string) error {
 	u.ref.Key = args[0]
 	u.byKey = true
 	return nil
+}
+
+// recode applies -E and -q to "not held", and to nothing else.
+func (u *unlockRequest) recode(err error) error {
+	f, ok := errors.AsType[*failure](err)
+	switch {
+	case !ok || f.code != exitNotHeld || errors.Is(err, errSeveralHolders):
+		return err
+	case u.quiet:
+		return exitWith(u.notHeldCode)
+	default:
+		return &failure{u.notHeldCode, f.message, f.advice}
+	}
 }
 
 func (u *unlockRequest) send(ctx context.Context, c *client.Client) error {
@@ -227,7 +248,7 @@ func (t *target) notHeld(err error) error {
 	switch reply := refused.Message; {
 	case len(reply.Holders) > 1:
 		message := fmt.Sprintf("%d holders of %s match", len(reply.Holders), reply.Key)
-		return &failure{exitNotHeld, message, t.suggest("Pick one with --token; to see them", "status", display.Word(reply.Key))}
+		return errors.Join(errSeveralHolders, &failure{exitNotHeld, message, t.suggest("Pick one with --token; to see them", "status", display.Word(reply.Key))})
 	case reply.Ended != "":
 		return &failure{exitNotHeld, fmt.Sprintf("the lock on %s has ended already (%s)", reply.Key, reply.Ended), t.seeStatus(reply.Key)}
 	default:

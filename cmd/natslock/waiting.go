@@ -4,30 +4,45 @@ import (
 	"context"
 	"fmt"
 	"os"
+	"strconv"
 	"time"
+
+	"github.com/spf13/pflag"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/display"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
 )
 
-// redrawInterval is how often a live view is redrawn.
-const redrawInterval = time.Second
+const (
+	redrawInterval   = time.Second // of a live view
+	progressInterval = time.Minute // between the lines in a log
+)
 
-// waitingLine is one line on standard error that shows whom a request waits for.
+// waitingLine is one line on standard error that shows whom a request waits for. A log gets it anew each time.
 type waitingLine struct {
 	client *client.Client
 	keys   chan string // the key that is being waited for, when it changes
 	began  time.Time
+	inLog  bool
 	drawn  bool
+}
+
+func (r *lockRequest) addProgressFlag(flags *pflag.FlagSet) {
+	flags.BoolVar(&r.progress, "progress", false, "with no terminal, print a line when a wait starts and each minute (default if $CI is set)")
+}
+
+func inCI() bool {
+	on, err := strconv.ParseBool(setting("CI"))
+	return on || err != nil && setting("CI") != ""
 }
 
 // showWaiting sets opts to draw the line where a person can see it. The function that it returns erases the line.
 func (r *lockRequest) showWaiting(c *client.Client, opts *client.Options) (erase func()) {
-	if r.quiet || !canRedraw(os.Stderr) {
+	if !r.progress && (r.quiet || !canRedraw(os.Stderr) && !inCI()) {
 		return func() {}
 	}
-	line := &waitingLine{client: c, keys: make(chan string, 1), began: time.Now()}
+	line := &waitingLine{client: c, keys: make(chan string, 1), began: time.Now(), inLog: !canRedraw(os.Stderr)}
 	before := opts.OnWaiting
 	opts.OnWaiting = func(event client.Message) {
 		if before != nil {
@@ -58,8 +73,11 @@ func (l *waitingLine) waitsFor(event client.Message) {
 }
 
 func (l *waitingLine) follow(ctx context.Context) {
-	key := ""
-	for tick := time.Tick(redrawInterval); ; {
+	key, interval := "", redrawInterval
+	if l.inLog {
+		interval = progressInterval
+	}
+	for tick := time.Tick(interval); ; {
 		select {
 		case <-ctx.Done():
 			return
@@ -92,7 +110,10 @@ func waitingText(key string, status protocol.Status, err error, waited time.Dura
 }
 
 func (l *waitingLine) draw(text string) {
-	if text == "" && !l.drawn || inBackground(os.Stderr) {
+	if l.inLog && text != "" {
+		say("%s", text)
+	}
+	if l.inLog || text == "" && !l.drawn || inBackground(os.Stderr) {
 		return
 	}
 	l.drawn = true

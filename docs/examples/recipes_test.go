@@ -52,7 +52,7 @@ func (r *rig) hosts(n int, command string) (started []*process) {
 }
 
 func (r *rig) shell(via *sidecartest.Sidecar, command string) *process {
-	return r.start(via, "sh", "-c", `cd "$0" && exec `+command, r.dir)
+	return r.script(via, "exec "+command)
 }
 
 func (r *rig) awaitStarts(name string, n int) {

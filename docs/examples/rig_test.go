@@ -1,15 +1,15 @@
 //go:build ci
 
 // Package examples_test runs the examples, and the shell recipes, against two real sidecars.
-// It needs natslock, nats, curl, jq and python3 on PATH.
+// It needs natslock, nats, curl, jq, python3, node and actionlint on PATH.
 package examples_test
 
 import (
-	"bytes"
 	"context"
 	"os"
 	"os/exec"
 	"path/filepath"
+	"slices"
 	"strings"
 	"syscall"
 	"testing"
@@ -20,12 +20,13 @@ import (
 	"github.com/natslock/natslock/sidecar/sidecartest"
 )
 
-const patience = time.Minute
+const patience = 5 * time.Minute
 
 type rig struct {
 	*testing.T
 	ctx       context.Context
 	dir       string
+	store     *natstest.Server
 	near, far *sidecartest.Sidecar
 	client    *client.Client
 }
@@ -34,8 +35,9 @@ func newRig(t *testing.T, options ...sidecartest.Option) *rig {
 	t.Parallel()
 	ctx, cancel := context.WithTimeout(t.Context(), patience)
 	t.Cleanup(cancel)
-	options = append(options, sidecartest.OnURL(natstest.Start(t).URL()))
-	r := &rig{T: t, ctx: ctx, dir: t.TempDir(), far: sidecartest.Start(t, options...)}
+	store := natstest.Start(t)
+	options = append(options, sidecartest.OnURL(store.URL()))
+	r := &rig{T: t, ctx: ctx, dir: t.TempDir(), store: store, far: sidecartest.Start(t, options...)}
 	r.near = sidecartest.Start(t, append(options, sidecartest.WithAPI(t))...)
 	var err error
 	r.client, err = client.Dial(ctx, r.far.Socket)
@@ -64,8 +66,24 @@ func (r *rig) read(name string) string {
 
 type process struct {
 	*exec.Cmd
-	r      *rig
-	output bytes.Buffer
+	r   *rig
+	log string // the file that has its output
+}
+
+func (p *process) output() string {
+	text, err := os.ReadFile(p.log)
+	p.r.must(err)
+	return string(text)
+}
+
+func (p *process) says(text string) {
+	p.r.Helper()
+	natstest.WaitFor(p.r, "a process to say "+text, func() bool { return strings.Contains(p.output(), text) })
+}
+
+// script runs shell commands in the rig's directory.
+func (r *rig) script(via *sidecartest.Sidecar, commands string) *process {
+	return r.start(via, "sh", "-c", `cd "$0" || exit; `+commands, r.dir)
 }
 
 // start gives a program only this test's sidecar and server, and none of the user's own settings for them.
@@ -76,10 +94,14 @@ func (r *rig) start(via *sidecartest.Sidecar, args ...string) *process {
 		"PATH=" + os.Getenv("PATH"), "HOME=" + os.Getenv("HOME"), "XDG_CONFIG_HOME=" + r.dir,
 		"NATSLOCK_SOCKET=" + via.Socket, "NATS_URL=" + via.URL,
 	}
+	p.Env = append(p.Env, slices.DeleteFunc(os.Environ(), func(v string) bool { return !strings.HasPrefix(v, "GO") })...) // for the action's build
 	if strings.HasSuffix(args[0], "http.sh") {
 		p.Env = append(p.Env, "NATSLOCK_URL="+via.APIURL(), "NATSLOCK_API_TOKEN="+sidecartest.APIToken)
 	}
-	p.Stdout, p.Stderr = &p.output, &p.output
+	log, err := os.CreateTemp(r.dir, "output")
+	r.must(err)
+	defer log.Close()
+	p.log, p.Stdout, p.Stderr = log.Name(), log, log
 	p.SysProcAttr = &syscall.SysProcAttr{Setpgid: true}
 	p.Cancel = func() error { return syscall.Kill(-p.Process.Pid, syscall.SIGKILL) }
 	r.must(p.Start())
@@ -90,10 +112,10 @@ func (r *rig) start(via *sidecartest.Sidecar, args ...string) *process {
 func (p *process) exits(code int, text string) string {
 	p.r.Helper()
 	_ = p.Wait()
-	if p.ProcessState.ExitCode() != code || !strings.Contains(p.output.String(), text) {
-		p.r.Fatalf("%q: %v, want exit status %d and %q:\n%s", p.Args, p.ProcessState, code, text, &p.output)
+	if p.ProcessState.ExitCode() != code || !strings.Contains(p.output(), text) {
+		p.r.Fatalf("%q: %v, want exit status %d and %q:\n%s", p.Args, p.ProcessState, code, text, p.output())
 	}
-	return p.output.String()
+	return p.output()
 }
 
 func (r *rig) await(key string, holders, waiters int) {

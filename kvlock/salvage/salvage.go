@@ -1,5 +1,5 @@
-// Package salvage carries lock records from a damaged bucket into a new one. It is the part of
-// `natslock recover` that knows the stored format; other programs have no need of it.
+// Package salvage carries lock records from one bucket into another. It is the part of `natslock recover`,
+// `export` and `import` that knows the stored format; other programs have no need of it.
 package salvage
 
 import (
@@ -18,6 +18,7 @@ import (
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/keyname"
 	"github.com/natslock/natslock/kvlock/internal/record"
+	"github.com/natslock/natslock/kvlock/internal/store"
 )
 
 const createWithin = 10 * time.Second
@@ -36,10 +37,11 @@ type Record struct {
 	Key  string
 	Held bool // a lease, a minimum hold or a grace in it has not ended
 
-	subject string
+	name    string // in the bucket
 	value   []byte
-	ttl     time.Duration // 0 for none
-	marker  string        // the subject of the key's marker, if it has tickets
+	ttl     time.Duration // in whole seconds; 0 for none
+	tickets int           // how many the key has
+	inUse   bool          // it is held or waited for, or cannot be read
 }
 
 // KeyOf returns the key whose record has that subject in the bucket.
@@ -52,9 +54,8 @@ func KeyOf(bucket, subject string) (key string, ok bool) {
 }
 
 // keyOfPart returns the key of an entry or a page, whose name is <kind>.<key>.<id>.
-func keyOfPart(bucket, subject string) (key string, ok bool) {
-	name, ok := strings.CutPrefix(subject, "$KV."+bucket+".")
-	if tokens := strings.Split(name, "."); ok && len(tokens) == 3 {
+func keyOfPart(name string) (key string, ok bool) {
+	if tokens := strings.Split(name, "."); len(tokens) == 3 {
 		return keyname.Unescape(tokens[1])
 	}
 	return "", false
@@ -62,44 +63,58 @@ func keyOfPart(bucket, subject string) (key string, ok bool) {
 
 // Read returns the record in a message, and false if the message has expired or is of no use to a new bucket.
 func Read(bucket string, m Stored, now time.Time) (Record, bool) {
-	key, isPart := keyOfPart(bucket, m.Subject)
+	name, ok := strings.CutPrefix(m.Subject, "$KV."+bucket+".")
+	if !ok {
+		return Record{}, false
+	}
+	stored := store.Stored{Name: name, Value: m.Value, Revision: m.Revision}
+	if seconds, err := strconv.Atoi(m.TTL); err == nil {
+		stored.Expires = m.Written.Add(time.Duration(seconds) * time.Second)
+	}
+	return carry(stored, now)
+}
+
+func carry(m store.Stored, now time.Time) (Record, bool) {
+	key, isPart := keyOfPart(m.Name)
 	ok := isPart
 	if !isPart {
-		key, ok = KeyOf(bucket, m.Subject)
+		key, ok = m.Key()
 	}
 	if !ok || len(m.Value) == 0 {
 		return Record{}, false
 	}
-	r := Record{Key: key, subject: m.Subject, value: m.Value}
-	if seconds, err := strconv.Atoi(m.TTL); err == nil {
-		if r.ttl = m.Written.Add(time.Duration(seconds) * time.Second).Sub(now); r.ttl <= 0 {
+	r := Record{Key: key, name: m.Name, value: m.Value}
+	if !m.Expires.IsZero() {
+		if !m.Expires.After(now) {
 			return Record{}, false
 		}
+		r.ttl = m.Expires.Sub(now).Truncate(time.Second) + time.Second
 	}
 	if isPart { // it holds no revision
 		return r, true
 	}
 	// A new grant's token follows from the revision, which is about to change, so the token is written out.
 	// A record that cannot be decoded is kept as it is, and goes on shutting its key.
-	if decoded, err := record.Decode(m.Value, m.Revision); err == nil {
+	decoded, err := record.Decode(m.Value, m.Revision)
+	if r.inUse = true; err == nil {
 		r.value = decoded.Encode()
 		r.Held = slices.ContainsFunc(decoded.Holders, func(h record.Holder) bool {
 			// A lease that has run out unseen has no GraceUntil yet.
 			return h.Ended == "" && h.EndsAt.Add(h.Grace.Duration()) > clock.TimeOf(now) || max(h.HoldUntil, h.GraceUntil) > clock.TimeOf(now)
 		})
-		if decoded.Tickets.Any() { // the marker is made anew, as the old one may be among what was lost
-			r.marker = "$KV." + bucket + "." + record.Marker.Kind + "." + keyname.Escape(key)
-		}
+		r.tickets = len(decoded.Tickets.Front) + decoded.Tickets.Backlog.Count
+		r.inUse = r.Held || r.tickets > 0 || len(decoded.Queues) > 0
 	}
 	return r, true
 }
 
-// withMarkers adds the markers, through which sidecars find the keys that have tickets.
-func withMarkers(records []Record) []Record {
+// withMarkers adds the markers, through which sidecars find the keys that have tickets. They are made anew, as the
+// old ones may be among what was lost.
+func withMarkers(records ...Record) []Record {
 	all := slices.Clone(records)
 	for _, r := range records {
-		if r.marker != "" {
-			all = append(all, Record{Key: r.Key, subject: r.marker, ttl: r.ttl})
+		if r.tickets > 0 {
+			all = append(all, Record{Key: r.Key, name: record.Marker.Kind + "." + keyname.Escape(r.Key), ttl: r.ttl})
 		}
 	}
 	return all
@@ -123,12 +138,12 @@ func Rebuild(ctx context.Context, nc *nats.Conn, bucket string, above uint64, re
 	if err := stream.Purge(ctx, jetstream.WithPurgeSequence(last+1)); err != nil {
 		return 0, fmt.Errorf("cannot raise the new bucket's revision: %w", err)
 	}
-	for _, r := range withMarkers(records) {
+	for _, r := range withMarkers(records...) {
 		options := []jetstream.PublishOpt{jetstream.WithExpectLastSequence(last)}
 		if r.ttl > 0 {
-			options = append(options, jetstream.WithMsgTTL(r.ttl.Truncate(time.Second)+time.Second))
+			options = append(options, jetstream.WithMsgTTL(r.ttl))
 		}
-		if _, err := js.Publish(ctx, r.subject, r.value, options...); err != nil {
+		if _, err := js.Publish(ctx, "$KV."+bucket+"."+r.name, r.value, options...); err != nil {
 			return 0, fmt.Errorf("cannot write the record of %q: %w", r.Key, err)
 		}
 		last++

@@ -6,14 +6,10 @@ import (
 	"fmt"
 	"time"
 
-	"github.com/nats-io/nats.go"
-
 	"github.com/natslock/natslock/protocol"
 )
 
 const (
-	// retryGrace is how long after its own waiting time a request may still be sent again.
-	retryGrace = 3 * time.Second
 	// replyTimeout is the time in which a sidecar promises to answer, plus a second for the network.
 	replyTimeout = protocol.AnswerWithin + time.Second
 
@@ -31,7 +27,8 @@ type call struct {
 	retryEvery time.Duration // if set, the longest pause between tries, and the tries go on until the context ends
 	began      instant
 	queueUntil instant
-	attempts   int // how many the sidecar has reported as failed
+	awaySince  instant // when the present outage began
+	attempts   int     // how many the sidecar has reported as failed
 
 	newest   *transmission
 	activeAt instant // when the newest transmission was sent, or last reported an attempt
@@ -57,13 +54,18 @@ func (c *call) run(ctx context.Context) (delivery, error) {
 	if err := c.begin(); err != nil {
 		return delivery{}, err
 	}
+	c.awaitStore(ctx)
 	for pause := firstPause; ; pause = min(2*pause, maxPause) {
+		tried := now()
 		answer, err := c.try(ctx)
 		if cause := c.unsupported(ctx, err); cause != nil {
 			return answer, cause
 		}
-		if err == nil || !c.mayRetry(err) {
+		if c.noteOutage(err, tried); err == nil || !c.mayRetry(err) {
 			return answer, c.explainNoRetry(err)
+		}
+		if notify := c.client.retry.OnRetry; notify != nil && !c.client.served.Load() {
+			notify(err)
 		}
 		if c.retryEvery > 0 {
 			pause = min(pause, c.retryEvery)
@@ -83,7 +85,7 @@ func (c *call) begin() error {
 		return refusal(err)
 	}
 	start := now()
-	c.req, c.began, c.queueUntil = req, start, start.add(req.Wait.Duration())
+	c.req, c.began, c.awaySince, c.queueUntil = req, start, start, start.add(req.Wait.Duration())
 	c.retryBy = max(c.retryBy, start.add(req.Patience()+retryGrace))
 	if c.supersedes() { // the longer it is held back, the more newer requests it would end
 		c.retryBy = start.add(retryGrace)
@@ -154,6 +156,7 @@ func (c *call) answerBy() instant {
 // handleEvent passes an event to the caller. It returns true for a failed attempt, after which the timeouts start again.
 func (c *call) handleEvent(d delivery) bool {
 	c.client.reached.Store(true)
+	c.client.served.Store(true)
 	if c.onEvent != nil {
 		c.onEvent(d.Message)
 	}
@@ -171,7 +174,9 @@ func (c *call) handleReply(d delivery) error {
 	err := d.err
 	if err == nil {
 		c.client.reached.Store(true)
-		err = d.Err()
+		if err = d.Err(); d.Error == nil {
+			c.client.served.Store(true)
+		}
 	}
 	if err != nil {
 		c.drop(d.transmission)
@@ -180,35 +185,11 @@ func (c *call) handleReply(d delivery) error {
 	return err
 }
 
-func (c *call) mayRetry(err error) bool {
-	switch {
-	case c.once || c.retryEvery == 0 && c.retryBy.passed() || errors.Is(err, nats.ErrConnectionClosed):
-		return false
-	case namesField(err):
-		return false
-	case isUnsent(err):
-		return c.client.reached.Load()
-	case c.supersedes():
-		return false
-	default:
-		return errors.Is(err, ErrOverloaded) || errors.Is(err, ErrUnavailable) && c.repeatable()
-	}
-}
-
-// supersedes reports whether a second copy of the request could end a newer request. A ticket's repeat finds its place.
-func (c *call) supersedes() bool { return c.req.Supersede && !c.req.Ticket }
-
 func (c *call) explainNoRetry(err error) error {
 	if c.supersedes() && errors.Is(err, ErrUnavailable) && !isUnsent(err) && !namesField(err) {
 		return fmt.Errorf("%w; a request with supersede is not sent again, as it could replace a newer one", err)
 	}
 	return err
-}
-
-// repeatable reports whether the request is safe to send twice. A second removal without a lease could remove the
-// next holder, or report a failure although the first one worked. A second cancel of all could end newer tickets.
-func (c *call) repeatable() bool {
-	return c.req.Op != protocol.OpForceUnlock && !c.req.All && (c.req.Op != protocol.OpUnlock || c.req.Lease != "")
 }
 
 // mayHaveLanded reports whether any copy of a request that failed could still have an effect.

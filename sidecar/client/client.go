@@ -8,7 +8,7 @@
 // [Client.Call] sends one protocol request as it is.
 //
 // Every method but Call retries when a sidecar restarts or dies, for the request's own waiting time
-// and a few seconds more. Each may return [ErrInvalid], [ErrUnavailable], [ErrOverloaded],
+// and a few seconds more, or as [Client.SetRetry] says. Each may return [ErrInvalid], [ErrUnavailable], [ErrOverloaded],
 // [ErrInternal], [ErrDenied], [ErrClosed] or its context's error, beside the errors that it names.
 package client
 
@@ -32,6 +32,8 @@ type Client struct {
 	end       context.CancelCauseFunc
 	pending   *pendingLocks
 	reached   atomic.Bool // a sidecar has answered before, so requests wait for it to come back
+	served    atomic.Bool // one of its answers was no error
+	retry     Retry
 }
 
 // Dial connects to the sidecar on a Unix socket, and connects again whenever the connection is lost.

@@ -46,7 +46,7 @@ func (c *Client) nextStatus(ctx context.Context, req protocol.Request) (Message,
 		case req.ChangedFrom == "" || ctx.Err() != nil && errors.Is(err, ctx.Err()) || !isOutage(err):
 			return answer.Message, err
 		}
-		// The call has tried for several seconds, so this loop needs no pause of its own.
+		time.Sleep(maxPause) // with a short Retry.Outage, the call has not paused itself
 	}
 }
 

@@ -77,7 +77,8 @@ func (c *Client) FollowHistory(ctx context.Context, f HistoryFilter, cursor stri
 		for {
 			page, err := c.do(ctx, req)
 			if err != nil && ctx.Err() == nil && isOutage(err) && !errors.Is(err, errors.ErrUnsupported) {
-				continue // the call has tried for several seconds, so this loop needs no pause of its own
+				time.Sleep(maxPause) // as in nextStatus
+				continue
 			}
 			if req.Follow = page.Cursor; !yieldEntries(page.Message, err, yield) {
 				return

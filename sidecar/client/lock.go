@@ -131,6 +131,18 @@ func (l *Lock) UnlockFailed(ctx context.Context, why string) error {
 	})
 }
 
+// UnlockForRetry is [Lock.UnlockFailed] that also ends the keys' minimum holds, so that another caller may try the work.
+func (l *Lock) UnlockForRetry(ctx context.Context, why string) error {
+	return l.release(ctx, func(r *renewer, ctx context.Context) error {
+		req := r.grant.Ref().unusedRequest()
+		req.Failed = failureText(why)
+		if _, err := l.client.unlock(ctx, req); !refusesField(err, "unused") && !refusesField(err, "failed") {
+			return err
+		}
+		return r.unlockUnused(ctx)
+	})
+}
+
 // SetNote replaces the note of each key, as [Client.RenewWithNote] does.
 func (l *Lock) SetNote(ctx context.Context, note string) error {
 	errs := []error{l.Err()}

@@ -29,12 +29,16 @@ func (c *Client) UnlockUnused(ctx context.Context, ref Ref) (Message, error) {
 // 256 bytes; a longer text is cut. A sidecar that is too old for that unlocks the grant and tells nobody.
 func (c *Client) UnlockFailed(ctx context.Context, ref Ref, why string) (Message, error) {
 	req := ref.request(protocol.OpUnlock)
-	req.Failed = cmp.Or(strings.ToValidUTF8(why[:min(len(why), protocol.MaxFailedBytes)], ""), "failed")
+	req.Failed = failureText(why)
 	reply, err := c.unlock(ctx, req)
 	if refusesField(err, "failed") {
 		return c.Unlock(ctx, ref)
 	}
 	return reply, err
+}
+
+func failureText(why string) string {
+	return cmp.Or(strings.ToValidUTF8(why[:min(len(why), protocol.MaxFailedBytes)], ""), "failed")
 }
 
 func (c *Client) unlock(ctx context.Context, req protocol.Request) (Message, error) {

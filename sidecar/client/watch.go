@@ -52,6 +52,7 @@ func (c *Client) sibling() *Client {
 	}
 	sibling := newClient(own, c.socket)
 	sibling.reached.Store(c.reached.Load())
+	sibling.SetRetry(c.retry)
 	return sibling
 }
 

@@ -9,7 +9,7 @@ ask() {
 }
 
 # Only this process knows the lease, so it may unlock it however it ends.
-trap 'ask unlock "" >/dev/null' EXIT
+trap 'ask unlock "" >/dev/null || true' EXIT
 trap 'exit 1' HUP INT TERM
 reply=$(ask lock ',"owner":"http.sh","wait_ms":50000,"max_duration_ms":30000') || { echo "no lock: $reply" >&2; exit 75; }
 

@@ -121,6 +121,12 @@ func (t *Tracker) Leave() {
 	}
 }
 
+// AskForSearch has the running sidecars take charge of the keys with tickets that an import has written.
+func AskForSearch(bucket interface{ TellPeers([]byte) }) {
+	data, _ := json.Marshal(message{From: "import", Leaving: true}) // it holds only a string and a boolean
+	bucket.TellPeers(data)
+}
+
 func (t *Tracker) send(m message) {
 	m.From = t.config.ID
 	data, _ := json.Marshal(m) // it holds only a string and booleans

@@ -146,15 +146,19 @@ func (s *Store) publishBatch(ctx context.Context, batch []*nats.Msg) (last uint6
 	if _, err := s.usable(); err != nil {
 		return 0, err
 	}
-	id := rand.Text()
+	return s.publish(ctx, s.sendAllButLast(batch))
+}
+
+// sendAllButLast begins a batch, and returns the message that commits it.
+func (s *Store) sendAllButLast(batch []*nats.Msg) *nats.Msg {
+	id, last := rand.Text(), batch[len(batch)-1]
 	for i, msg := range batch {
 		msg.Header.Set(batchIDHeader, id)
 		msg.Header.Set(batchSequenceHeader, strconv.Itoa(i+1))
-		if i == len(batch)-1 {
-			msg.Header.Set(batchCommitHeader, "1")
-			return s.publish(ctx, msg)
+		if msg != last {
+			_ = s.nc.PublishMsg(msg) // the server refuses a batch with a gap
 		}
-		_ = s.nc.PublishMsg(msg) // the server refuses a batch with a gap
 	}
-	return 0, nil
+	last.Header.Set(batchCommitHeader, "1")
+	return last
 }

@@ -16,6 +16,9 @@ type Info struct {
 	Now    time.Time // by the server's clock, between the request and the reply
 	Domain string
 	Unsafe []string // the settings that can lose a lock
+	Closed string   // why an export or import has closed it; Unsafe is then empty
+
+	sealed bool
 
 	ID      string // random, so it tells apart two buckets of one name
 	Created time.Time
@@ -67,7 +70,12 @@ func (s *Store) check(info *Info) error {
 	if err := checkVersion("the server that holds the bucket "+s.bucket, info.ServerVersion); err != nil {
 		return err
 	}
-	if len(info.Unsafe) > 0 {
+	switch {
+	case info.Closed != "" && info.sealed:
+		return unusable(info.Closed)
+	case info.Closed != "": // a sidecar must stay up, since the import may need its embedded server
+		return errors.New(info.Closed)
+	case len(info.Unsafe) > 0:
 		return fmt.Errorf("%w: in the bucket %s, %s; change that, or name a new bucket for natslock to create",
 			ErrUnusable, s.bucket, strings.Join(info.Unsafe, "; "))
 	}
@@ -101,6 +109,9 @@ func (s *Store) fetchState(ctx context.Context) (state, error) {
 func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {
 	config := &stream.Config
 	info := Info{Now: stream.TimeStamp, Domain: stream.Domain, Unsafe: s.unsafe(config), Replicas: config.Replicas, CurrentReplicas: 1}
+	if info.Closed, info.sealed = s.closed(config), config.Sealed; info.Closed != "" {
+		info.Unsafe = nil
+	}
 	info.Created, info.MaxValue = stream.Created, s.maxValue()
 	info.Bytes, info.MaxBytes = int64(stream.State.Bytes), max(config.MaxBytes, 0)
 	info.ServerVersion, info.Batches = config.Metadata[versionKey], config.AllowAtomicPublish

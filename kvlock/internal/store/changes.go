@@ -25,13 +25,13 @@ func (v Stored) Key() (string, bool) { return keyname.Unescape(v.Name) }
 // RecordsAfter visits the records that were written after a revision, oldest first. It reads far faster than Read,
 // but does not tell of records that have expired.
 func (s *Store) RecordsAfter(ctx context.Context, revision uint64, visit func(Stored)) error {
+	if _, err := s.usable(); err != nil {
+		return err
+	}
 	return s.valuesAfter(ctx, "*", revision, visit)
 }
 
 func (s *Store) valuesAfter(ctx context.Context, filter string, revision uint64, visit func(Stored)) error {
-	if _, err := s.usable(); err != nil {
-		return err
-	}
 	stream, err := s.js.Stream(ctx, s.streamName())
 	if err != nil {
 		return err

@@ -28,6 +28,13 @@ type notSent struct{ error }
 
 func (notSent) Is(target error) bool { return target == ErrNotSent }
 
+// unusable matches ErrUnusable, and has a message of its own.
+type unusable string
+
+func (u unusable) Error() string { return string(u) }
+
+func (unusable) Is(target error) bool { return target == ErrUnusable }
+
 // Store is one bucket. It is safe for concurrent use.
 type Store struct {
 	Log *slog.Logger // for what an operator should know; set it before the first call

@@ -21,7 +21,7 @@ func (s *Server) checkOrigin() error {
 	switch dir := s.DataDir(); {
 	case s.Clustered() && hasFiles(dir, bucketFiles) && !hasFiles(dir, clusterFiles):
 		return fmt.Errorf("the data directory %s has the locks of a server that ran alone, which cannot join a cluster; "+
-			"once nothing holds one of them, empty it", dir)
+			"carry them over with natslock export and import, or empty it once nothing holds one", dir)
 	case !s.Clustered() && !s.Linked() && hasFiles(dir, clusterFiles):
 		return fmt.Errorf("the data directory %s has a copy of a cluster's locks, which this server alone would grant a second time; "+
 			"set NATSLOCK_EMBEDDED_CONFIG to the cluster's file, or empty the directory to leave the cluster", dir)

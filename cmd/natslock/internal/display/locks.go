@@ -26,14 +26,17 @@ func Status(s protocol.Status, now time.Time) []string {
 			lines = append(lines, fmt.Sprintf("and %d more", unlisted))
 		}
 	}
+	if ages := holdAges(s.Holders); len(ages) > 0 { // not as columns, since scripts count those
+		lines = slices.Concat(lines, []string{""}, ages)
+	}
 	return lines
 }
 
 func holderTable(holders []protocol.Holder, now time.Time) table {
-	t := table{{"HOLDER", "MODE", "MEMBER", "WEIGHT", "PRIORITY", "SUPERSEDE", "TOKEN", "SINCE", "HELD", "LEFT", "RENEWED", "MIN HOLD", "GRACE", "HOST", "PID", "NOTE"}}
+	t := table{{"HOLDER", "MODE", "MEMBER", "WEIGHT", "PRIORITY", "SUPERSEDE", "TOKEN", "SINCE", "LEFT", "MIN HOLD", "GRACE", "HOST", "PID", "NOTE"}}
 	for _, h := range holders {
 		t.add(cmp.Or(h.Owner, "-"), mode(h.Mode, h.Slots), h.Member, number(h.Weight), number(h.Priority), yes(h.Supersede),
-			strconv.FormatUint(h.Token, 10), Clock(h.GrantedAt, now), heldFor(h), left(h), renewed(h), minHold(h, now),
+			strconv.FormatUint(h.Token, 10), Clock(h.GrantedAt, now), left(h), minHold(h, now),
 			cmp.Or(runningGrace(h, now), graceLength(h.Grace)), h.Sidecar, number(h.PID), h.Note)
 	}
 	return t
@@ -165,23 +168,25 @@ func left(h protocol.Holder) string {
 	return Span(h.Remaining.Duration())
 }
 
-// heldFor and renewed are empty for a sidecar of the first release, which says neither.
-func heldFor(h protocol.Holder) string {
-	if h.Held == 0 {
-		return ""
+// holdAges says how long each holder has held the key, and when it last renewed.
+// A sidecar of the first release says neither.
+func holdAges(holders []protocol.Holder) (lines []string) {
+	for _, h := range holders {
+		if h.Held == 0 {
+			continue
+		}
+		renewal := "has never renewed it"
+		if !h.RenewedAt.IsZero() {
+			renewal = "renewed it " + renewed(h)
+		}
+		lines = append(lines, fmt.Sprintf("%s has held it for %s, and %s.", Text(cmp.Or(h.Owner, "An unnamed owner")), Span(h.Held.Duration()), renewal))
 	}
-	return Span(h.Held.Duration())
+	return lines
 }
 
 // renewed counts by the server's clock, which may differ from this host's.
 func renewed(h protocol.Holder) string {
-	switch {
-	case !h.RenewedAt.IsZero():
-		return Span(h.GrantedAt.Add(h.Held.Duration()).Sub(h.RenewedAt)) + " ago"
-	case h.Held == 0:
-		return ""
-	}
-	return "never"
+	return Span(h.GrantedAt.Add(h.Held.Duration()).Sub(h.RenewedAt)) + " ago"
 }
 
 // Ending says how a grant ended, and why its work failed if it did.

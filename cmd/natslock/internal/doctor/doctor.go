@@ -29,6 +29,8 @@ type Target struct {
 	Report   *diagnosis.Report // from the sidecar on the socket; nil if it gave none
 	Owner    string            // of the trial lock
 
+	OwnVersion string
+
 	Conn           *nats.Conn // nil if no server was reached
 	Guessed        bool       // nobody said where the sidecar's server is, so Conn may lead to another
 	Bucket, Domain string
@@ -42,7 +44,7 @@ func Examine(ctx context.Context, t Target, known ...Finding) Report {
 		store = diagnosis.InspectStore(ctx, t.Conn, t.Bucket, t.Domain, func() error { return connect.Explain(t.Conn.LastError()) })
 	}
 	lock, sharing := t.tryLock(ctx, store.Domain)
-	known = append(known, lock)
+	known = append(known, lock, t.checkSidecar(ctx))
 	var records listing
 	if lock.Verdict == OK {
 		records = listRecords(ctx, t.Sidecar)

@@ -25,6 +25,7 @@ type Check string
 // The checks, in the order in which they are shown.
 const (
 	Socket    Check = "socket"
+	Sidecar   Check = "sidecar"
 	Lock      Check = "lock"
 	NATS      Check = "nats"
 	Version   Check = "version"
@@ -41,7 +42,7 @@ const (
 	Clocks    Check = "clocks"
 )
 
-var order = []Check{Socket, Lock, NATS, Version, JetStream, Bucket, Sharing, Subjects, Records, Tickets, Notices, History, Replicas, Fsync, Clocks}
+var order = []Check{Socket, Sidecar, Lock, NATS, Version, JetStream, Bucket, Sharing, Subjects, Records, Tickets, Notices, History, Replicas, Fsync, Clocks}
 
 // Finding is the outcome of one check.
 type Finding struct {

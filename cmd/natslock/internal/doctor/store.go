@@ -56,6 +56,9 @@ func judgeVersions(store diagnosis.Store) Finding {
 func isOlder(version, than string) bool { return semver.Compare("v"+version, "v"+than) < 0 }
 
 func judgeBucket(name string, info kvlock.BucketInfo) Finding {
+	if info.Closed != "" {
+		return Bucket.Is(Failed, "%s", info.Closed).So("See \"Moving the locks\" in docs/operations.md. A new, empty bucket would grant the same locks again.")
+	}
 	if len(info.Unsafe) > 0 {
 		return Bucket.Is(Failed, "%s can lose locks: %s", name, strings.Join(info.Unsafe, "; ")).
 			So("Set NATSLOCK_BUCKET to a new name on every sidecar, and let them create it.")

@@ -15,6 +15,7 @@ import (
 
 const (
 	// The run around renews at a third of its lease, and work stops with a quarter left. These fit twice in between.
+	renewalsPerLease = 3
 	looksPerLease    = 12
 	timeoutsPerLease = 5
 
@@ -28,17 +29,39 @@ const (
 type Loan struct {
 	Run
 	Grant client.Grant // the renewal that confirmed it
+
+	unattended bool // `natslock lock` took it, so no run around this one renews it
+}
+
+// BorrowLease returns the grant that `natslock lock` took under a lease, or [client.ErrNotHeld].
+func BorrowLease(ctx context.Context, c *client.Client, key, lease string) (Loan, error) {
+	grant, err := c.Renew(ctx, client.Ref{Key: key, Lease: lease}, 0)
+	if err != nil {
+		return Loan{}, err
+	}
+	status, err := c.Status(ctx, key)
+	if err != nil {
+		return Loan{}, err
+	}
+	// Unless the status shows the grant, a run inside this one takes it for the weakest kind.
+	run := Run{Lease: lease, TTL: max(grant.Remaining.Duration(), protocol.MinTTL), Shared: true, Keys: map[string]Key{key: KeyOf(grant)}}
+	for _, h := range status.Holders {
+		if h.Token == grant.Token {
+			run.Shared, run.Slots, run.Weight = h.Mode == protocol.ModeShared, h.Slots, h.Weight
+		}
+	}
+	return Loan{Run: run, Grant: grant, unattended: true}, nil
 }
 
 // Confirm returns the run's grant on key, or [client.ErrNotHeld] if that has ended or belongs to another bucket.
 // It renews the grant once, because only a request with the lease proves that: a token is unique only within a bucket.
 func (r Run) Confirm(ctx context.Context, c *client.Client, key string) (Loan, error) {
 	grant, err := c.Renew(ctx, client.Ref{Key: key, Lease: r.Lease, Owner: r.Owner, Token: r.Keys[key].Token}, 0)
-	return Loan{r, grant}, err
+	return Loan{Run: r, Grant: grant}, err
 }
 
 // Lock is the grants that a command runs under: loans, and the lock that its own run took. It ends with the first of them.
-// It does not keep a loan renewed, so a loan lasts only as long as the run that owns it.
+// It does not renew the loan of a run, so that lasts only as long as the run that owns it.
 type Lock struct {
 	ctx    context.Context
 	end    context.CancelCauseFunc
@@ -70,6 +93,9 @@ func Watch(c *client.Client, loans []Loan, margin time.Duration) *Lock {
 		l.loans = append(l.loans, w)
 		go l.watchDeadline(w)
 		go l.follow(w)
+		if loan.unattended {
+			go l.renew(w)
+		}
 	}
 	return l
 }
@@ -112,7 +138,11 @@ func (l *Lock) Deadline() time.Time {
 }
 
 func (l *Lock) lose(w *watchedLoan, why string) {
-	l.end(fmt.Errorf("%w on %q, which the run around this one held: %s", client.ErrLost, w.Grant.Key, why))
+	holder := "the run around this one"
+	if w.unattended {
+		holder = "--lease"
+	}
+	l.end(fmt.Errorf("%w on %q, which %s held: %s", client.ErrLost, w.Grant.Key, holder, why))
 }
 
 func (l *Lock) endIfDue(w *watchedLoan) (left time.Duration) {
@@ -132,6 +162,19 @@ func (l *Lock) sleep(d time.Duration) {
 	select {
 	case <-time.After(d):
 	case <-l.ctx.Done():
+	}
+}
+
+func (l *Lock) renew(w *watchedLoan) {
+	for pause := w.TTL / renewalsPerLease; ; {
+		if l.sleep(pause); l.ctx.Err() != nil {
+			return
+		}
+		pause = min(w.TTL/looksPerLease, maxLookPause)
+		if renewed, err := w.Confirm(l.ctx, l.client, w.Grant.Key); err == nil { // follow reports a grant that has ended
+			w.extend(monotonic.Now(), time.Until(renewed.Grant.Deadline()))
+			pause = w.TTL / renewalsPerLease
+		}
 	}
 }
 

@@ -45,13 +45,18 @@ func RunOf(lock *client.Lock, opts client.Options) Run {
 		Shared: isShared(opts), Slots: opts.Slots, Weight: opts.Weight, Keys: map[string]Key{},
 	}
 	for _, grant := range lock.Grants() {
-		key := Key{Token: grant.Token, Member: grant.Member}
-		if grant.Previous != nil {
-			key.Previous, key.Failed = grant.Previous.Ended, grant.Previous.Failed
-		}
-		run.Keys[grant.Key] = key
+		run.Keys[grant.Key] = KeyOf(grant)
 	}
 	return run
+}
+
+// KeyOf describes a grant.
+func KeyOf(grant client.Grant) Key {
+	key := Key{Token: grant.Token, Member: grant.Member}
+	if grant.Previous != nil {
+		key.Previous, key.Failed = grant.Previous.Ended, grant.Previous.Failed
+	}
+	return key
 }
 
 func isShared(opts client.Options) bool {

@@ -1,0 +1,46 @@
+name: natslock
+description: Take a natslock lock for the rest of the job. The post step releases it, however the job ends.
+
+inputs:
+  key:
+    description: The key to lock.
+    required: true
+  wait:
+    description: The longest wait for the lock, such as 30m.
+    default: 1h
+  max-duration:
+    description: The lock ends this long after its grant, even if the runner has died. Make it longer than the job.
+    default: 6h
+  owner:
+    description: Who others are shown as the holder.
+    default: ${{ github.repository }}/actions/runs/${{ github.run_id }}
+  note:
+    description: Text for whoever looks at the lock.
+    default: ${{ github.workflow }} / ${{ github.job }}
+  mode:
+    description: exclusive, or shared.
+  slots:
+    description: Share the key among at most this many jobs.
+  pool:
+    description: Names with commas between them. The job gets the first that is free, in the output member.
+  priority:
+    description: From -100 to 100. A higher one goes first in the queue.
+  supersede:
+    description: If true, a newer job that also sets this ends the wait of this one.
+  job-status:
+    description: Leave this unset. It tells the post step whether the job has failed.
+    default: ${{ job.status }}
+
+outputs:
+  token:
+    description: The fencing token.
+  member:
+    description: The name that the job has from its pool.
+  previous:
+    description: How the last grant ended, if that is known.
+
+runs:
+  using: node24
+  main: action/main.js
+  post: action/post.js
+  post-if: always()

@@ -1,0 +1,117 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"io"
+	"io/fs"
+	"net"
+	"sync"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/spf13/pflag"
+
+	"github.com/natslock/natslock/cmd/natslock/internal/display"
+	"github.com/natslock/natslock/internal/units"
+	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/sidecar/client"
+	"github.com/natslock/natslock/sidecar/connect"
+)
+
+const (
+	defaultRetry = 3 * time.Second
+	redialPause  = 100 * time.Millisecond
+
+	probeKey = "natslock/doctor" // its status is asked for only to wait for a sidecar
+)
+
+// retrying is how a command rides out an outage of the sidecar or its store.
+type retrying struct {
+	retry     units.Flag
+	queueFor  time.Duration // an explicit --wait, which is the default of --retry if it is longer
+	quiet     bool
+	interrupt waitFunc // of a guardian, whose signals end no context
+
+	connecting time.Duration // how long the last connection took, if its first try failed
+	announced  sync.Once
+}
+
+func (r *retrying) addRetryFlag(flags *pflag.FlagSet) {
+	r.retry.Most = protocol.MaxWait
+	flags.Var(&r.retry, "retry", "keep trying this long while the sidecar or its store is away (default 3s, or a longer --wait)")
+}
+
+func (r *retrying) retryFor() time.Duration {
+	if r.retry.Given {
+		return r.retry.Value
+	}
+	return max(defaultRetry, r.queueFor)
+}
+
+func (r *retrying) neverRetry() { r.retry.Given, r.retry.Value = true, 0 }
+
+// absent marks a failure to connect that a restart would explain, so that waiting may mend it.
+type absent struct{ error }
+
+func (a absent) Unwrap() error { return a.error }
+
+func absentIf(restarting bool, err error) error {
+	if restarting {
+		return absent{err}
+	}
+	return err
+}
+
+func isRestarting(err error) bool {
+	if errors.Is(err, connect.ErrRefused) || errors.Is(err, fs.ErrPermission) {
+		return false
+	}
+	return errors.Is(err, nats.ErrNoServers) || errors.As(err, new(*net.OpError)) || errors.Is(err, io.EOF)
+}
+
+// connect dials until a sidecar or server is there, or until --retry has passed.
+func (t *target) connect(ctx context.Context) (c *client.Client, err error) {
+	began := time.Now()
+	t.connecting = 0
+	if c, err = t.dial(ctx); errors.As(err, new(absent)) && t.retryFor() > 0 {
+		t.announce(err)
+		wait := t.interrupt
+		if wait == nil {
+			wait = directly(ctx)
+		}
+		err = wait(func(ctx context.Context) (err error) {
+			c, err = t.redial(ctx, began.Add(t.retryFor()))
+			return err
+		})
+		t.connecting = time.Since(began)
+	}
+	if err != nil {
+		return nil, err
+	}
+	retry := client.Retry{FirstAnswer: t.retryFor() - t.connecting, OnRetry: t.announce}
+	if t.retry.Given {
+		retry.Outage = max(t.retry.Value, time.Nanosecond) // to the client, zero is the default
+	}
+	c.SetRetry(retry)
+	return c, nil
+}
+
+func (t *target) redial(ctx context.Context, until time.Time) (*client.Client, error) {
+	for {
+		select {
+		case <-time.After(min(redialPause, time.Until(until))):
+		case <-ctx.Done():
+			return nil, context.Cause(ctx)
+		}
+		if c, err := t.dial(ctx); !errors.As(err, new(absent)) || !time.Now().Before(until) {
+			return c, err
+		}
+	}
+}
+
+func (r *retrying) announce(err error) {
+	if !r.quiet {
+		r.announced.Do(func() { say("%s; trying again for %s", plain(err), display.Span(r.retryFor())) })
+	}
+}

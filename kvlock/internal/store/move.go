@@ -1,0 +1,178 @@
+package store
+
+// An export and an import each close the bucket by a setting of its stream. The server then refuses the writes
+// of every sidecar at once, whatever its release.
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"maps"
+	"slices"
+	"strings"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+// The stream's metadata.
+const (
+	exportedKey  = "natslock_exported"
+	importingKey = "natslock_importing" // the bucket was found free of locks, so all that it has is from an unfinished import
+	importedKey  = "natslock_imported"  // the checksum of the file
+)
+
+const (
+	// importRoot takes the place of $KV during an import. It lies under $KV, which a JetStream domain can be reached by.
+	importRoot = "$KV.natslock-import."
+
+	maxImportBatchBytes = 4 << 20
+	moveStepTimeout     = 15 * time.Second
+)
+
+// Contents is the state of a bucket that is being exported or imported.
+type Contents struct {
+	Info
+	Revision uint64 // the latest
+
+	Exported  bool
+	Importing bool   // an import has begun to write, and has not finished
+	Imported  string // the checksum of the last file that was imported whole
+}
+
+func (s *Store) importPrefix() string { return importRoot + s.bucket + "." }
+
+// closed says why an export or import has closed the bucket, or returns "".
+func (s *Store) closed(c *jetstream.StreamConfig) string {
+	switch {
+	case c.Sealed && c.Metadata[exportedKey] != "":
+		return "the bucket " + s.bucket + " was exported, and grants nothing any more; use the store that its locks were imported into"
+	case slices.Equal(c.Subjects, []string{s.importPrefix() + ">"}):
+		return "the bucket " + s.bucket + " is closed until an import has finished; if that was interrupted, run natslock import again"
+	}
+	return ""
+}
+
+// Contents asks about the bucket, whether it is open or closed.
+func (s *Store) Contents(ctx context.Context) (Contents, error) {
+	ctx, cancel := context.WithTimeout(ctx, moveStepTimeout)
+	defer cancel()
+	found, err := s.fetchState(ctx)
+	if err != nil {
+		return Contents{}, err
+	}
+	stream := found.stream.CachedInfo()
+	metadata := stream.Config.Metadata
+	return Contents{
+		Info: found.info, Revision: stream.State.LastSeq,
+		Exported: metadata[exportedKey] != "", Importing: metadata[importingKey] != "", Imported: metadata[importedKey],
+	}, nil
+}
+
+// Check returns why an open bucket cannot keep locks, or nil.
+func (s *Store) Check(c Contents) error { return s.check(&c.Info) }
+
+// Values visits every value of a bucket, open or closed, oldest first.
+func (s *Store) Values(ctx context.Context, visit func(Stored)) error {
+	return s.valuesAfter(ctx, ">", 0, visit)
+}
+
+func (s *Store) change(ctx context.Context, edit func(*jetstream.StreamConfig)) error {
+	ctx, cancel := context.WithTimeout(ctx, moveStepTimeout)
+	defer cancel()
+	stream, err := s.js.Stream(ctx, s.streamName())
+	if err != nil {
+		return err
+	}
+	config := stream.CachedInfo().Config
+	config.Metadata = map[string]string{}
+	maps.Copy(config.Metadata, stream.CachedInfo().Config.Metadata)
+	edit(&config)
+	_, err = s.js.UpdateStream(ctx, config)
+	return err
+}
+
+// Seal closes the bucket for good. It can still be read, and deleted.
+func (s *Store) Seal(ctx context.Context) error {
+	return s.change(ctx, func(c *jetstream.StreamConfig) { c.Sealed, c.Metadata[exportedKey] = true, "true" })
+}
+
+// CloseForImport lets only an [Importer] write to the bucket, until [Store.Reopen].
+func (s *Store) CloseForImport(ctx context.Context) error {
+	return s.change(ctx, func(c *jetstream.StreamConfig) {
+		c.Subjects = []string{s.importPrefix() + ">"}
+		c.SubjectTransform = &jetstream.SubjectTransformConfig{Source: c.Subjects[0], Destination: s.keyPrefix + ">"}
+	})
+}
+
+// Reopen gives the bucket back to the sidecars. imported is the checksum of the file, or "" if none was imported.
+func (s *Store) Reopen(ctx context.Context, imported string) error {
+	return s.change(ctx, func(c *jetstream.StreamConfig) {
+		c.Subjects, c.SubjectTransform = []string{s.keyPrefix + ">"}, nil
+		if delete(c.Metadata, importingKey); imported != "" {
+			c.Metadata[importedKey] = imported
+		}
+	})
+}
+
+// Importer writes values to a closed bucket in batches, each of which costs one sync.
+type Importer struct {
+	store    *Store
+	domain   string
+	revision uint64
+	batch    []*nats.Msg
+	bytes    int
+}
+
+// BeginImport empties a bucket that [Store.CloseForImport] has closed, and raises its revision past above.
+func (s *Store) BeginImport(ctx context.Context, above uint64) (*Importer, error) {
+	err := s.change(ctx, func(c *jetstream.StreamConfig) { c.Metadata[importingKey], c.AllowAtomicPublish = "true", true })
+	if err != nil {
+		return nil, err
+	}
+	ctx, cancel := context.WithTimeout(ctx, moveStepTimeout)
+	defer cancel()
+	stream, err := s.js.Stream(ctx, s.streamName())
+	if err != nil {
+		return nil, err
+	}
+	last := max(stream.CachedInfo().State.LastSeq, above)
+	if err := stream.Purge(ctx, jetstream.WithPurgeSequence(last+1)); err != nil {
+		return nil, fmt.Errorf("cannot raise the bucket's revision: %w", err)
+	}
+	// Tokens would repeat if the purge had not raised the revision, so a write proves that it has.
+	im := &Importer{store: s, domain: stream.CachedInfo().Domain, revision: last}
+	return im, errors.Join(im.Add(ctx, probeName, nil, probeTTL), im.Flush(ctx))
+}
+
+// Add writes a value, now or with the next Flush. A ttl of 0 is none.
+func (im *Importer) Add(ctx context.Context, name string, value []byte, ttl time.Duration) error {
+	s := im.store
+	msg := s.message(name, value, ttl)
+	msg.Subject = strings.TrimSuffix(s.writePrefix, s.keyPrefix) + s.importPrefix() + name
+	im.batch, im.bytes = append(im.batch, msg), im.bytes+len(value)
+	if len(im.batch) < maxBatchMessages && im.bytes < maxImportBatchBytes {
+		return nil
+	}
+	return im.Flush(ctx)
+}
+
+// Flush returns once all values are stored. It fails if anyone else has written to the bucket, as a second import would.
+func (im *Importer) Flush(ctx context.Context) error {
+	if len(im.batch) == 0 {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(ctx, moveStepTimeout)
+	defer cancel()
+	reply, err := im.store.nc.RequestMsgWithContext(ctx, im.store.sendAllButLast(im.batch))
+	if err != nil {
+		return err
+	}
+	revision, err := im.store.readAck(reply.Data, im.domain)
+	if wanted := im.revision + uint64(len(im.batch)); err == nil && revision != wanted {
+		err = fmt.Errorf("the bucket is at revision %d, not %d; is another import at work?", revision, wanted)
+	}
+	im.revision, im.batch, im.bytes = revision, nil, 0
+	return err
+}

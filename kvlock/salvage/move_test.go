@@ -1,0 +1,170 @@
+package salvage_test
+
+import (
+	"bytes"
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"log/slog"
+	"sync"
+	"testing"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+
+	kit "github.com/natslock/natslock/internal/testkit"
+	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/kvlock/natstest"
+	"github.com/natslock/natslock/kvlock/salvage"
+	"github.com/natslock/natslock/protocol"
+)
+
+var where = kvlock.Options{Logger: slog.New(slog.DiscardHandler), NoHistory: true}
+
+func open(t testing.TB, nc *nats.Conn, options kvlock.Options) *kvlock.Locker {
+	locker := kit.Must(kvlock.Open(t.Context(), nc, options))
+	t.Cleanup(locker.Close)
+	return locker
+}
+
+func lock(l *kvlock.Locker, key, lease string) protocol.Reply {
+	return l.Do(context.Background(), protocol.Request{Op: protocol.OpLock, Key: key, Lease: lease, TTL: protocol.MillisOf(time.Hour)})
+}
+
+// lockKeys returns the highest token.
+func lockKeys(t testing.TB, l *kvlock.Locker, n int) uint64 {
+	var all sync.WaitGroup
+	for first := range 100 {
+		all.Go(func() {
+			for i := first; i < n; i += 100 {
+				if reply := lock(l, fmt.Sprint("k", i), "mine"); reply.Token == 0 {
+					t.Errorf("%+v", reply)
+				}
+			}
+		})
+	}
+	all.Wait()
+	return lock(l, "last", "mine").Token
+}
+
+func export(t testing.TB, nc *nats.Conn) *bytes.Reader {
+	var file bytes.Buffer
+	kit.Must(salvage.Export(t.Context(), nc, where, &file))
+	return bytes.NewReader(file.Bytes())
+}
+
+func awaitPing(t *testing.T, l *kvlock.Locker) {
+	natstest.WaitFor(t, "the bucket to open", func() bool { return l.Ping(t.Context()) == nil })
+}
+
+func TestNoGrantIsMissingFromAnExportUnderLoad(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.StartCluster(t)
+	source := open(t, cluster.Connect(), where)
+	var granted sync.Map
+	var all sync.WaitGroup
+	for worker := range 8 {
+		all.Go(func() {
+			for i := 0; ; i++ {
+				reply := lock(source, fmt.Sprint(worker, "/", i), "mine")
+				if reply.Token == 0 {
+					return
+				}
+				granted.Store(reply.Key, reply.Token)
+			}
+		})
+	}
+	natstest.WaitFor(t, "some grants", func() bool { _, found := granted.Load("0/5"); return found })
+	file := export(t, cluster.Connect())
+	all.Wait()
+
+	nc := natstest.Start(t).Connect()
+	kit.Must(salvage.Import(t.Context(), nc, where, file))
+	target := open(t, nc, where)
+	for key, token := range granted.Range {
+		if reply := lock(target, key.(string), "mine"); reply.Token != token {
+			t.Fatalf("%s had the token %d, and now: %+v", key, token, reply)
+		}
+	}
+}
+
+func TestTokensRiseFromASourceThatIsAheadOfTheTarget(t *testing.T) {
+	t.Parallel()
+	nc := natstest.Start(t).Connect()
+	open(t, nc, where).Close()
+	stream := kit.Must(kit.Must(jetstream.New(nc)).Stream(t.Context(), "KV_locks"))
+	kit.Check(stream.Purge(t.Context(), jetstream.WithPurgeSequence(stream.CachedInfo().State.LastSeq+1e11)))
+	highest := lockKeys(t, open(t, nc, where), 0)
+	file := export(t, nc)
+
+	hub := natstest.StartHub(t, natstest.Domain("hub"))
+	leaf, _ := natstest.StartLeaf(t, hub, natstest.Domain("site"))
+	inHub := where
+	inHub.Domain = "hub"
+	for nc, options := range map[*nats.Conn]kvlock.Options{natstest.StartCluster(t).Connect(): where, leaf.Connect(): inHub} {
+		target := open(t, nc, options)
+		kit.Must(salvage.Import(t.Context(), nc, options, file))
+		awaitPing(t, target)
+		if kept, fresh := lock(target, "last", "mine"), lock(target, "new", "mine"); kept.Token != highest || fresh.Token <= highest {
+			t.Errorf("the old token is %d, and now: %+v and %+v", highest, kept, fresh)
+		}
+	}
+}
+
+// failing is a file whose second reading breaks off near its end.
+type failing struct {
+	*bytes.Reader
+	readings int
+}
+
+func (f *failing) Seek(offset int64, whence int) (int64, error) {
+	f.readings++
+	return f.Reader.Seek(offset, whence)
+}
+
+func (f *failing) Read(p []byte) (int, error) {
+	if f.readings > 1 && f.Len() < 10_000 {
+		return 0, errors.New("unplugged")
+	}
+	return f.Reader.Read(p)
+}
+
+func TestInterruptedImportGrantsNothingAndCanBeRunAgain(t *testing.T) {
+	t.Parallel()
+	const keys = 1200 // more than one batch
+	from := natstest.Start(t).Connect()
+	highest := lockKeys(t, open(t, from, where), keys)
+	file := export(t, from)
+
+	nc := natstest.Start(t).Connect()
+	running := open(t, nc, where)
+	if _, err := salvage.Import(t.Context(), nc, where, &failing{Reader: file}); err == nil {
+		t.Fatal("half a file was imported")
+	}
+	started := kit.Must(kvlock.Start(nc, where))
+	defer started.Close()
+	var both sync.WaitGroup
+	for _, l := range []*kvlock.Locker{running, started} {
+		both.Go(func() {
+			if reply := lock(l, "last", "rival"); reply.Result != protocol.ResultError {
+				t.Errorf("during the import: %+v", reply)
+			}
+		})
+	}
+	both.Wait()
+	kit.Fails(t, started.Ping(t.Context()), "run natslock import again")
+	_, err := salvage.Export(t.Context(), nc, where, io.Discard)
+	kit.Fails(t, err, "run natslock import again")
+
+	if moved := kit.Must(salvage.Import(t.Context(), nc, where, file)); moved.Held != keys+1 {
+		t.Errorf("it moved %+v", moved)
+	}
+	for _, l := range []*kvlock.Locker{running, started} {
+		awaitPing(t, l)
+		if rival, own := lock(l, "k0", "rival"), lock(l, "last", "mine"); rival.Reason != protocol.ReasonHeld || own.Token != highest {
+			t.Errorf("after the import: %+v and %+v", rival, own)
+		}
+	}
+}

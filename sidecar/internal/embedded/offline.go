@@ -1,0 +1,43 @@
+package embedded
+
+import (
+	"errors"
+	"fmt"
+
+	"github.com/nats-io/nats.go"
+)
+
+// Borrow runs the server of a stopped sidecar for as long as work takes. It opens no client port, so nobody can
+// lock a key through it meanwhile.
+func Borrow(settings Options, work func(*nats.Conn) error) (err error) {
+	settings.Listen = Off
+	checked, err := New(settings)
+	if err != nil {
+		return err
+	}
+	dir, damage := checked.DataDir(), checked.CheckFiles()
+	if checked.Stop(); damage != nil {
+		return damage
+	}
+	if inUse(dir) {
+		return fmt.Errorf("the data directory %s is in use by a sidecar; stop that first, or in a cluster give --server URL", dir)
+	}
+	if owner, missing := storeOwner(dir); missing == nil {
+		defer func() { err = errors.Join(err, restoreOwner(dir, owner)) }()
+	}
+	settings.RunDir = "" // the second mark is the sidecar's file
+	s, err := New(settings)
+	if err != nil {
+		return err
+	}
+	defer s.Stop()
+	if err := s.Start(); err != nil {
+		return err
+	}
+	nc, err := s.Dial(nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
+	if err != nil {
+		return err
+	}
+	defer nc.Close()
+	return work(nc)
+}
