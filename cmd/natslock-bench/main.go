@@ -117,12 +117,19 @@ var scaleParts = []struct {
 	{"observers", scale.Plan.MeasureObservers},
 	{"history", scale.Plan.MeasureHistory},
 	{"explain", scale.Plan.MeasureExplain},
+	{"limit", scale.Plan.MeasureLimit},
+	{"crowd", scale.Plan.MeasureCrowd},
+	{"renewals", scale.Plan.MeasureRenewals},
+	{"readers", scale.Plan.MeasureReaders},
+	{"expiries", scale.Plan.MeasureExpiries},
+	{"distance", scale.Plan.MeasureDistance},
+	{"soak", scale.Plan.MeasureSoak},
 }
 
 func (o *options) runScale(ctx context.Context, out, progress io.Writer) (err error) {
 	plan := scale.Plan{
 		Programs: &o.programs, Waiters: o.waiters, Locks: o.locks, Tickets: o.tickets, Entries: o.entries,
-		Rounds: o.race.Rounds, Turn: o.race.Turn, Progress: progress,
+		Rounds: o.race.Rounds, Turn: o.race.Turn, Long: o.long, Sidecars: o.sidecars, Progress: progress,
 	}
 	var all []scale.Figure
 	for _, p := range scaleParts {

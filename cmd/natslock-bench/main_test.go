@@ -107,3 +107,13 @@ func TestARaceOfRealSidecars(t *testing.T) {
 		t.Errorf("exit %d with\n%s%s", code, stdout, stderr)
 	}
 }
+
+func TestFleetOnRealSidecars(t *testing.T) {
+	code, stdout, stderr := run(t, "--parts", "limit,crowd,renewals,readers,expiries,distance,soak",
+		"--sidecars", "4", "--waiters", "50", "--locks", "500", "--rounds", "1", "--turn", "300ms", "--long", "2s")
+	for _, want := range []string{"two bare writes", "through 4 sidecars", "beside 50 bound locks", "256 renewing readers", "50 leases", "hand-off within", "goroutines"} {
+		if code != 0 || !strings.Contains(stdout, want) {
+			t.Fatalf("exit %d, want 0 and %q in\n%s%s", code, want, stdout, stderr)
+		}
+	}
+}

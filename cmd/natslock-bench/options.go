@@ -30,7 +30,7 @@ type part string
 const (
 	partRace part = "race"
 
-	fewestWaiters, fewestLocks, fewestTickets, fewestEntries = 10, 100, 1000, 1000
+	fewestWaiters, fewestLocks, fewestTickets, fewestEntries, fewestSidecars = 10, 100, 1000, 1000, 3
 )
 
 func allParts() []part {
@@ -46,6 +46,8 @@ type options struct {
 	race             race.Plan
 	waiters, locks   int
 	tickets, entries int
+	sidecars         int
+	long             time.Duration
 	programs         system.Programs
 	chart            string
 }
@@ -98,10 +100,12 @@ func expandTickets(parts pflag.SliceValue) {
 func (o *options) define(flags *pflag.FlagSet) {
 	flags.IntVar(&o.race.Rounds, "rounds", 5, "how many turns each system has at each load")
 	flags.DurationVar(&o.race.Turn, "turn", 1500*time.Millisecond, "the measured time of a turn, after a fifth as long to warm up")
-	flags.IntVar(&o.waiters, "waiters", 10_000, "the longest queue, which is compared with a tenth of it; a tenth as many wait on a pool or on each key of a cycle, or observe")
+	flags.IntVar(&o.waiters, "waiters", 10_000, "the longest queue, which is compared with a tenth of it, and the bound locks; a tenth as many wait on a pool or on each key of a cycle, or observe")
 	flags.IntVar(&o.locks, "locks", 200_000, "the most locks held, which are compared with a tenth of them")
 	flags.IntVar(&o.tickets, "tickets", protocol.MaxTickets, "the longest queue of tickets; the other loads of tickets are a tenth or a hundredth of it")
 	flags.IntVar(&o.entries, "entries", 1_000_000, "how many the history gets, two for each key")
+	flags.IntVar(&o.sidecars, "sidecars", 30, "how many share one key in the part crowd")
+	flags.DurationVar(&o.long, "long", time.Minute, "how long the parts renewals and soak go on")
 	flags.StringVar(&o.chart, "chart", "", "draw the race into this SVG `file`")
 	flags.StringVar(&o.programs.Dir, "dir", os.TempDir(), "where the stores go: a `directory` on a real disk, or fsync costs nothing")
 	flags.StringVar(&o.programs.Natslock, "natslock", "", "the natslock `program` (default: built from this checkout)")
@@ -159,6 +163,8 @@ func (o *options) check(rest []string) error {
 		return fmt.Errorf("--waiters must be %d or more, and --locks %d or more", fewestWaiters, fewestLocks)
 	case o.tickets < fewestTickets || o.tickets > protocol.MaxTickets:
 		return fmt.Errorf("--tickets must be from %d to %d", fewestTickets, protocol.MaxTickets)
+	case o.sidecars < fewestSidecars || o.long < time.Second:
+		return fmt.Errorf("--sidecars must be %d or more, and --long 1s or more", fewestSidecars)
 	case o.entries < fewestEntries:
 		return fmt.Errorf("--entries must be %d or more", fewestEntries)
 	case o.runs(partRace) && len(o.race.Cases()) == 0:

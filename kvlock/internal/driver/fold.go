@@ -129,7 +129,7 @@ func (p *plan) foldQueue() {
 	case rules.Urgent:
 		p.listBy, p.write = p.contenders.listBy, true
 	case rules.CanWait:
-		p.listBy = earliest(p.contenders.listBy, p.now.Add(listWithin))
+		p.listBy = earliest(p.contenders.listBy, p.now.Add(listDelay(p.record)))
 		p.write = p.write || p.backlog || p.timer.reached(p.listBy)
 	}
 }

@@ -23,8 +23,10 @@ type snapshot struct {
 	outdated bool   // it must be read before anything else is done
 	reported uint64 // a revision that may exist; a read that begins afterwards settles it
 
-	hintRevision uint64 // of the newest hint
-	hintValue    []byte // nil once that hint has been looked at
+	hintRevision uint64        // of the newest hint
+	hintValue    []byte        // nil once that hint has been looked at
+	unseenHints  int           // since then
+	lookBy       clock.Instant // when a hint that was put off is due; see crowd.go
 
 	cancelsCheckedAt uint64 // the revision whose cancels the waiters have been checked against
 }
@@ -42,12 +44,14 @@ func (s *snapshot) noteRevision(revision uint64) { s.reported = max(s.reported, 
 func (s *snapshot) noteHint(revision uint64, value []byte) {
 	if revision > s.hintRevision {
 		s.hintRevision, s.hintValue = revision, value
+		s.unseenHints++
 	}
 }
 
 // adoptHint takes the newest hint as the record if it is news, and reports whether it was.
 func (s *snapshot) adoptHint() bool {
 	value := s.hintValue
+	s.unseenHints, s.lookBy = 0, 0
 	if s.hintValue = nil; value == nil || s.hintRevision <= s.highest {
 		return false
 	}

@@ -18,7 +18,7 @@ func (d *Driver) Step(now clock.Instant, freeIO int) Output {
 		d.failOpen((*Request).asksForTicket, protocol.CodeUnavailable, noBatches)
 	}
 	// While a write is in flight its own outcome goes first, since most hints are of that very write.
-	if d.store.inFlight == nil && d.snapshot.adoptHint() {
+	if d.store.inFlight == nil && !d.putsOffHint() && d.snapshot.adoptHint() {
 		d.snapshotChanged()
 	}
 	d.tellLosses(d.attachments.expire(&d.timer))

@@ -17,6 +17,9 @@ const (
 	// passWindow lets a waiter pass another sidecar's waiter that is only this much older. An unlock and the
 	// next grant can then more often share one write.
 	passWindow = 40 * time.Millisecond
+
+	// FewQueues is how many sidecars can wait for a key before their races cost more than the hand-offs.
+	FewQueues = 3
 )
 
 // Place is where a request stands in the queue.
@@ -41,12 +44,31 @@ func waiterAt(q *record.Queue, i int) (record.Waiter, bool) {
 
 // ahead returns the tickets, and the other sidecars' waiters, that a request may not pass.
 func (d *Draft) ahead(place Place) (o occupancy) {
+	window := passWindow
+	if d.before.Turn.Queue != "" && len(d.before.Queues) > FewQueues {
+		window = 0 // the key is free already, so passing saves no write, and every sidecar within the window would race
+	}
 	for i := range d.Queues {
 		if q := &d.Queues[i]; q.ID != place.Queue {
-			o = withQueue(o, q, place.Rank-record.Rank(passWindow.Microseconds()))
+			o = withQueue(o, q, place.Rank-record.Rank(window.Microseconds()))
 		}
 	}
 	return d.withTickets(o, place.Rank)
+}
+
+// QueuesAhead counts the other sidecars whose first waiter keeps out all the stored waiters of a sidecar.
+func QueuesAhead(r *record.Record, own string) (count int) {
+	i := slices.IndexFunc(r.Queues, func(q record.Queue) bool { return q.ID == own })
+	if i < 0 {
+		return 0
+	}
+	first, _ := waiterAt(&r.Queues[i], 0)
+	for i := range r.Queues {
+		if w, _ := waiterAt(&r.Queues[i], 0); !w.Shared && w.Rank() < first.Rank() {
+			count++
+		}
+	}
+	return count
 }
 
 // withQueue adds a queue's waiters that are ahead of a rank.
@@ -106,6 +128,8 @@ func (d *Draft) SetQueue(next record.Queue) Urgency {
 	case slices.EqualFunc(old.Waiters, next.Waiters, same) && old.More == next.More && old.MoreSince == next.MoreSince &&
 		old.NeedsScheduling == next.NeedsScheduling:
 		return Unchanged
+	case len(old.Waiters) < len(next.Waiters) && old.Size() == next.Size() && old.NeedsScheduling == next.NeedsScheduling && standsFor(&old, &next):
+		return Unchanged // there is only room to list more; if that were a reason to write, every sidecar would race for the room
 	case standsFor(&old, &next):
 		return CanWait
 	}

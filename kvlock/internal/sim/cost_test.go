@@ -2,6 +2,7 @@ package sim
 
 import (
 	"fmt"
+	"maps"
 	"testing"
 	"time"
 
@@ -49,5 +50,32 @@ func TestFarSidecarGetsItsShareOfAHotKey(t *testing.T) {
 	t.Logf("%v, with %d writes and %d reads", cycles, s.writes, s.reads)
 	if cycles["far"] < total/10 || total < 200 {
 		t.Errorf("the cycles of each sidecar are %v", cycles)
+	}
+}
+
+func TestThirtySidecarsShareAHotKeyWithoutRacing(t *testing.T) {
+	s, latencies, names := newStage(), map[string]time.Duration{}, []string{}
+	for i := range 30 {
+		names = append(names, fmt.Sprint("s", i))
+		latencies[names[i]] = ms + time.Duration(i)*10*time.Microsecond
+	}
+	cycles := cycle(s, 2, latencies, names...)
+	sum := func() (total int) {
+		for _, n := range cycles {
+			total += n
+		}
+		return total
+	}
+	before, writes, early := sum(), s.writes, maps.Clone(cycles)
+	s.advance(time.Second)
+	total, writes := sum()-before, s.writes-writes
+	t.Logf("%d cycles took %d writes", total, writes)
+	if total < 200 || writes >= 3*total {
+		t.Errorf("%d cycles took %d writes", total, writes)
+	}
+	for _, name := range names {
+		if share := cycles[name] - early[name]; share < total/len(names)/2 {
+			t.Errorf("%s had %d of %d cycles", name, share, total)
+		}
 	}
 }

@@ -71,9 +71,10 @@ func checkReach(t *testing.T, totals Totals) {
 	t.Logf("%d seeds:%s", *seeds, &table)
 }
 
-// These seeds meet what few others do: two tries of one write, of which the record shows one only in part.
+// These seeds meet what few others do: two tries of one write, of which the record shows one only in part,
+// and a waiter whose lease is shorter than its way to the store.
 func TestRareSeeds(t *testing.T) {
-	for _, s := range []uint64{33378, 55745, 56139} {
+	for _, s := range []uint64{33378, 55745, 56139, 82363} {
 		if err := Run(s, Totals{}, nil); err != nil {
 			t.Errorf("seed %d: %v", s, err)
 		}

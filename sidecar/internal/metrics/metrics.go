@@ -3,6 +3,7 @@ package metrics
 
 import (
 	"net/http"
+	"runtime"
 	"slices"
 	"time"
 
@@ -49,6 +50,8 @@ func New(version string) *Metrics {
 	m.held = auto.NewHistogram(histogram("hold_seconds", "Time from a grant to its end."))
 	m.dropped = auto.NewCounter(prometheus.CounterOpts(named("dropped_total",
 		"Connections dropped for not reading, and NATS replies that could not be sent.")))
+
+	auto.NewGaugeFunc(prometheus.GaugeOpts(named("goroutines", "Goroutines that exist.")), func() float64 { return float64(runtime.NumGoroutine()) })
 
 	build := named("build_info", "Always 1, with the version as a label.")
 	build.ConstLabels = prometheus.Labels{"version": version}

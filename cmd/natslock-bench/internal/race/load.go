@@ -20,8 +20,8 @@ func Loads() []Load {
 	return []Load{
 		{Name: "single", Title: "one client, one key", Clients: 1, Targets: map[int]float64{1: 1.4, 3: 1}},
 		{Name: "hot", Title: "64 clients queued on one key", Clients: 64, Targets: map[int]float64{1: 4, 3: 3}},
-		{Name: "spread", Title: "64 clients on one key, through all nodes", Clients: 64, Spread: true, Targets: map[int]float64{3: 2}},
-		{Name: "fresh", Title: "64 clients, a new key each time", Clients: 64, FreshKeys: true, Targets: map[int]float64{1: .8, 3: 1.3}},
+		{Name: "spread", Title: "64 clients on one key, through all nodes", Clients: 64, Spread: true, Targets: map[int]float64{3: 2.5}},
+		{Name: "fresh", Title: "64 clients, a new key each time", Clients: 64, FreshKeys: true, Targets: map[int]float64{1: 1, 3: 1.3}},
 	}
 }
 

@@ -75,7 +75,7 @@ func (p Plan) takeTurn(ctx context.Context, round int, name system.Name, cases [
 	}
 	defer cluster.Close()
 	for _, c := range cases {
-		sample, err := measure(ctx, cluster, c.Nodes, c.Load, p.Turn)
+		sample, err := Measure(ctx, cluster, c.Nodes, c.Load, p.Turn)
 		if err != nil {
 			return fmt.Errorf("%s: %w", c.Load.Title, err)
 		}

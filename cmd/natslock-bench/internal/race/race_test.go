@@ -48,7 +48,7 @@ func (c toyClient) Lock(context.Context, string) (system.Unlock, error) {
 
 func TestATurnMeasuresWhatIsKnown(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		got, err := measure(t.Context(), newToy(), 1, Load{Name: "hot", Clients: 4}, 2*time.Second+5*time.Microsecond)
+		got, err := Measure(t.Context(), newToy(), 1, Load{Name: "hot", Clients: 4}, 2*time.Second+5*time.Microsecond)
 		want := Sample{Rate: got.Rate, P50: 30 * ms, P99: 30 * ms, Longest: 30 * ms, Fairness: 1, Writes: 2, Memory: 7}
 		if err != nil || got != want || got.Rate < 99.99 || got.Rate > 100 {
 			t.Errorf("got %+v, %v; want %+v at 100 cycles a second", got, err, want)
@@ -67,7 +67,7 @@ func (noLockClient) Lock(context.Context, string) (system.Unlock, error) {
 }
 
 func TestALockThatExcludesNobodyIsCaught(t *testing.T) {
-	if _, err := measure(t.Context(), noLock{newToy()}, 1, Load{Name: "hot", Clients: 64}, 10*time.Second); !errors.Is(err, ErrOverlap) {
+	if _, err := Measure(t.Context(), noLock{newToy()}, 1, Load{Name: "hot", Clients: 64}, 10*time.Second); !errors.Is(err, ErrOverlap) {
 		t.Errorf("got %v, want %v", err, ErrOverlap)
 	}
 }

@@ -50,7 +50,8 @@ type loadClient struct {
 	waits    []time.Duration // includes cycles that ended after it, so that a starved client is seen
 }
 
-func measure(ctx context.Context, cluster system.Cluster, nodes int, load Load, length time.Duration) (Sample, error) {
+// Measure runs one turn.
+func Measure(ctx context.Context, cluster system.Cluster, nodes int, load Load, length time.Duration) (Sample, error) {
 	t := &turn{load: load}
 	defer t.close()
 	if err := t.connect(ctx, cluster, nodes); err != nil {

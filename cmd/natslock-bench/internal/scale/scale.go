@@ -1,4 +1,4 @@
-// Package scale measures embedded sidecars with very many waiters, locks, tickets, observers or entries of the history.
+// Package scale measures natslock with very many waiters, locks, tickets, observers, entries of the history or sidecars.
 package scale
 
 import (
@@ -43,6 +43,8 @@ type Plan struct {
 	Entries  int           // of the history
 	Rounds   int           // of each comparison
 	Turn     time.Duration // of each round
+	Long     time.Duration // of the loads that go on for minutes
+	Sidecars int           // compared with three
 	Progress io.Writer
 }
 
