@@ -84,16 +84,21 @@ func Import(ctx context.Context, nc *nats.Conn, where kvlock.Options, file io.Re
 	if err != nil {
 		return Moved{}, err
 	}
-	bucket, before, err := open(ctx, nc, where, true)
+	bucket, claim, err := openAlone(ctx, nc, where)
+	if err != nil {
+		return Moved{}, err
+	}
+	defer claim.Release(ctx)
+	before, err := bucket.Contents(ctx)
 	if err == nil {
-		err = closeIfUnused(ctx, bucket, before, checksum)
+		err = closeIfUnused(ctx, bucket, claim, before, checksum)
 	}
 	if err != nil {
 		return Moved{}, err
 	}
-	moved, err := writeIn(ctx, bucket, before.Now, h.Revision, checksum, file)
+	moved, err := writeIn(ctx, claim, before.Now, h.Revision, checksum, file)
 	if err == nil {
-		err = bucket.Reopen(ctx, checksum)
+		err = claim.Reopen(ctx, checksum)
 	}
 	if err != nil {
 		return moved, fmt.Errorf("%w; the bucket grants nothing until the import is run again", err)
@@ -114,8 +119,22 @@ func CheckFile(file io.ReadSeeker) error {
 
 func ignore(store.Stored) error { return nil }
 
+// openAlone opens the bucket for one import at a time. It waits for the claim of one that was killed to end.
+func openAlone(ctx context.Context, nc *nats.Conn, where kvlock.Options) (*store.Store, *store.Claim, error) {
+	bucket, _, err := open(ctx, nc, where, true)
+	for giveUpAt := time.Now().Add(openWithin); err == nil; err = pause(ctx, openPause) {
+		switch claim, err := bucket.Claim(ctx); {
+		case errors.Is(err, store.ErrClaimed):
+			return nil, nil, fmt.Errorf("%w; this one changed nothing", err)
+		case err == nil, errors.Is(nc.LastError(), nats.ErrPermissionViolation), time.Now().After(giveUpAt):
+			return bucket, claim, err
+		}
+	}
+	return nil, nil, err
+}
+
 // closeIfUnused looks for locks twice: first so that a bucket in use is not disturbed, and again once no more can come.
-func closeIfUnused(ctx context.Context, bucket *store.Store, before store.Contents, checksum string) error {
+func closeIfUnused(ctx context.Context, bucket *store.Store, claim *store.Claim, before store.Contents, checksum string) error {
 	switch {
 	case before.Exported:
 		return errors.New("this bucket was closed for good by an export; delete it, or move its data directory away, and import again")
@@ -128,7 +147,7 @@ func closeIfUnused(ctx context.Context, bucket *store.Store, before store.Conten
 			return err
 		}
 	}
-	if err := bucket.CloseForImport(ctx); err != nil {
+	if err := claim.Close(ctx); err != nil {
 		return fmt.Errorf("cannot close the bucket: %w", err)
 	}
 	closed, err := settled(ctx, bucket, before)
@@ -136,7 +155,7 @@ func closeIfUnused(ctx context.Context, bucket *store.Store, before store.Conten
 		err = checkUnused(ctx, bucket, closed.Now)
 	}
 	if err != nil {
-		return errors.Join(err, bucket.Reopen(context.WithoutCancel(ctx), ""))
+		return errors.Join(err, claim.Reopen(context.WithoutCancel(ctx), ""))
 	}
 	return nil
 }
@@ -154,8 +173,8 @@ func checkUnused(ctx context.Context, bucket *store.Store, now time.Time) error 
 	return err
 }
 
-func writeIn(ctx context.Context, bucket *store.Store, now time.Time, above uint64, checksum string, file io.ReadSeeker) (moved Moved, err error) {
-	importer, err := bucket.BeginImport(ctx, above)
+func writeIn(ctx context.Context, claim *store.Claim, now time.Time, above uint64, checksum string, file io.ReadSeeker) (moved Moved, err error) {
+	importer, err := claim.BeginImport(ctx, above)
 	if err != nil {
 		return moved, err
 	}

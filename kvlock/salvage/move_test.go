@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"io"
 	"log/slog"
+	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -166,5 +168,105 @@ func TestInterruptedImportGrantsNothingAndCanBeRunAgain(t *testing.T) {
 		if rival, own := lock(l, "k0", "rival"), lock(l, "last", "mine"); rival.Reason != protocol.ReasonHeld || own.Token != highest {
 			t.Errorf("after the import: %+v and %+v", rival, own)
 		}
+	}
+}
+
+// stalling is a file whose second reading waits near its end.
+type stalling struct {
+	failing
+	goOn chan struct{}
+}
+
+func (s *stalling) Read(p []byte) (int, error) {
+	if s.readings > 1 && s.Len() < 10_000 {
+		<-s.goOn
+	}
+	return s.Reader.Read(p)
+}
+
+// A playbook may run the import on every box of a cluster. The second must not take the first one's locks for the
+// bucket's own, and open the bucket with half of them.
+func TestSecondImportLeavesTheFirstAlone(t *testing.T) {
+	t.Parallel()
+	const keys = 1200 // more than one batch
+	from := natstest.Start(t).Connect()
+	highest := lockKeys(t, open(t, from, where), keys)
+	file := kit.Must(io.ReadAll(export(t, from)))
+
+	cluster := natstest.StartCluster(t)
+	target := open(t, cluster.Connect(), where)
+	stream := kit.Must(kit.Must(jetstream.New(cluster.Connect())).Stream(t.Context(), "KV_locks"))
+	isClosed := func() bool { return kit.Must(stream.Info(t.Context())).Config.SubjectTransform != nil }
+	slow, first, nc := &stalling{failing{Reader: bytes.NewReader(file)}, make(chan struct{})}, make(chan error, 1), cluster.Connect()
+	go func() {
+		_, err := salvage.Import(t.Context(), nc, where, slow)
+		first <- err
+	}()
+	natstest.WaitFor(t, "the first import to close the bucket", isClosed)
+	_, second := salvage.Import(t.Context(), cluster.Connect(), where, bytes.NewReader(file))
+	if !isClosed() {
+		t.Errorf("the bucket is open in the middle of an import, and a rival gets %+v", lock(target, "last", "rival"))
+	}
+	close(slow.goOn)
+	kit.Fails(t, second, "another import is at work")
+	kit.Check(<-first)
+	awaitPing(t, target)
+	if own := lock(target, "last", "mine"); own.Token != highest {
+		t.Errorf("after the import: %+v", own)
+	}
+}
+
+// cutting is a file whose second reading closes the connection, as a kill does.
+type cutting struct {
+	failing
+	nc *nats.Conn
+}
+
+func (c *cutting) Read(p []byte) (int, error) {
+	if c.readings > 1 {
+		c.nc.Close()
+	}
+	return c.Reader.Read(p)
+}
+
+func TestImportThatWasKilledDoesNotKeepTheNextOut(t *testing.T) {
+	t.Parallel()
+	from, server := natstest.Start(t).Connect(), natstest.Start(t)
+	highest := lockKeys(t, open(t, from, where), 0)
+	file, killed := export(t, from), server.Connect()
+	_, err := salvage.Import(t.Context(), killed, where, &cutting{failing{Reader: file}, killed})
+	kit.Fails(t, err, "grants nothing until the import is run again")
+	kit.Must(salvage.Import(t.Context(), server.Connect(), where, file))
+	if own := lock(open(t, server.Connect(), where), "last", "mine"); own.Token != highest {
+		t.Errorf("after the import: %+v", own)
+	}
+}
+
+// BenchmarkMove exports and imports 100,000 held locks, between servers in this process.
+//
+//	go test ./kvlock/salvage -run '^$' -bench Move -benchtime 1x
+func BenchmarkMove(b *testing.B) {
+	const keys, target = 100_000, time.Minute
+	from := natstest.Start(b).Connect()
+	source := open(b, from, where)
+	lockKeys(b, source, keys-1)
+	source.Close()
+	file := kit.Must(os.Create(filepath.Join(b.TempDir(), "locks.export")))
+	defer file.Close()
+	timed := func(name string, move func() (salvage.Moved, error)) {
+		began := time.Now()
+		moved := kit.Must(move())
+		took := time.Since(began)
+		if b.ReportMetric(took.Seconds(), name+"-s"); moved.Held != keys || took > target {
+			b.Errorf("the %s moved %d locks in %v", name, moved.Held, took)
+		}
+	}
+	for b.Loop() {
+		to := natstest.Start(b).Connect()
+		kit.Check(file.Truncate(0))
+		timed("export", func() (salvage.Moved, error) {
+			return salvage.Export(b.Context(), from, where, io.NewOffsetWriter(file, 0))
+		})
+		timed("import", func() (salvage.Moved, error) { return salvage.Import(b.Context(), to, where, file) })
 	}
 }

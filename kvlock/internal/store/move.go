@@ -98,20 +98,28 @@ func (s *Store) Seal(ctx context.Context) error {
 	return s.change(ctx, func(c *jetstream.StreamConfig) { c.Sealed, c.Metadata[exportedKey] = true, "true" })
 }
 
-// CloseForImport lets only an [Importer] write to the bucket, until [Store.Reopen].
-func (s *Store) CloseForImport(ctx context.Context) error {
-	return s.change(ctx, func(c *jetstream.StreamConfig) {
-		c.Subjects = []string{s.importPrefix() + ">"}
-		c.SubjectTransform = &jetstream.SubjectTransformConfig{Source: c.Subjects[0], Destination: s.keyPrefix + ">"}
+func (c *Claim) change(ctx context.Context, edit func(*jetstream.StreamConfig)) error {
+	if err := c.check(ctx); err != nil {
+		return fmt.Errorf("this import may no longer be the only one: %w", err)
+	}
+	return c.store.change(ctx, edit)
+}
+
+// Close lets only an [Importer] write to the bucket, until [Claim.Reopen].
+func (c *Claim) Close(ctx context.Context) error {
+	s := c.store
+	return c.change(ctx, func(config *jetstream.StreamConfig) {
+		config.Subjects = []string{s.importPrefix() + ">"}
+		config.SubjectTransform = &jetstream.SubjectTransformConfig{Source: config.Subjects[0], Destination: s.keyPrefix + ">"}
 	})
 }
 
 // Reopen gives the bucket back to the sidecars. imported is the checksum of the file, or "" if none was imported.
-func (s *Store) Reopen(ctx context.Context, imported string) error {
-	return s.change(ctx, func(c *jetstream.StreamConfig) {
-		c.Subjects, c.SubjectTransform = []string{s.keyPrefix + ">"}, nil
-		if delete(c.Metadata, importingKey); imported != "" {
-			c.Metadata[importedKey] = imported
+func (c *Claim) Reopen(ctx context.Context, imported string) error {
+	return c.change(ctx, func(config *jetstream.StreamConfig) {
+		config.Subjects, config.SubjectTransform = []string{c.store.keyPrefix + ">"}, nil
+		if delete(config.Metadata, importingKey); imported != "" {
+			config.Metadata[importedKey] = imported
 		}
 	})
 }
@@ -125,9 +133,12 @@ type Importer struct {
 	bytes    int
 }
 
-// BeginImport empties a bucket that [Store.CloseForImport] has closed, and raises its revision past above.
-func (s *Store) BeginImport(ctx context.Context, above uint64) (*Importer, error) {
-	err := s.change(ctx, func(c *jetstream.StreamConfig) { c.Metadata[importingKey], c.AllowAtomicPublish = "true", true })
+// BeginImport empties a bucket that [Claim.Close] has closed, and raises its revision past above.
+func (c *Claim) BeginImport(ctx context.Context, above uint64) (*Importer, error) {
+	s := c.store
+	err := c.change(ctx, func(config *jetstream.StreamConfig) {
+		config.Metadata[importingKey], config.AllowAtomicPublish = "true", true
+	})
 	if err != nil {
 		return nil, err
 	}
