@@ -146,24 +146,31 @@ func withOutput(path string, write func(io.Writer) error) error {
 	return err
 }
 
-// openInput copies standard input to a file, since an import checks all of it before it writes any.
+// openInput returns a file that can be read more than once, since an import checks all of it before it writes any.
 func openInput(path string) (*os.File, error) {
-	if path != "" {
-		file, err := os.Open(path)
-		if err != nil {
-			return nil, usage("%v", err)
-		}
-		return file, nil
-	}
-	if isTerminal(os.Stdin) {
+	if path == "" && isTerminal(os.Stdin) {
 		return nil, usage("name the file, as in: natslock import locks.export")
+	} else if path == "" {
+		return copyOf(os.Stdin)
 	}
+	file, err := os.Open(path)
+	if err != nil {
+		return nil, usage("%v", err)
+	}
+	if _, err := file.Seek(0, io.SeekStart); err != nil { // a pipe, as from <(ssh …)
+		defer file.Close()
+		return copyOf(file)
+	}
+	return file, nil
+}
+
+func copyOf(input io.Reader) (*os.File, error) {
 	file, err := os.CreateTemp("", "natslock-import")
 	if err != nil {
 		return nil, err
 	}
 	_ = os.Remove(file.Name()) // it lasts while it is open
-	_, err = io.Copy(file, os.Stdin)
+	_, err = io.Copy(file, input)
 	return file, err
 }
 

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"os"
 	"slices"
+	"strconv"
 	"time"
 
 	"github.com/natslock/natslock/cmd/natslock/internal/nested"
@@ -46,7 +47,21 @@ func (r *guardedRun) borrowLease(ctx context.Context, key string) (nested.Loan, 
 		return loan, &failure{exitLost, fmt.Sprintf("the command did not start: that lease does not hold %s", key),
 			"Its lock has ended, or was never taken. To take the key for this command alone, leave out --lease."}
 	}
+	// A step that names no terms takes the grant as it is, whatever its kind.
+	namesTerms := r.opts.Mode != "" || r.opts.Slots > 0 || len(r.opts.Pool) > 0
+	if err == nil && namesTerms && !loan.Covers(key, r.opts) {
+		return loan, usage("the command did not start: that lease's lock on %s is weaker than --mode, --slots or --pool asks for", key)
+	}
+	if grant := loan.Keys[key]; err == nil && describes(key, grant.Token) {
+		grant.Previous, grant.Failed = protocol.Ending(os.Getenv("NATSLOCK_PREVIOUS")), os.Getenv(failedVariable)
+		loan.Keys[key] = grant
+	}
 	return loan, err
+}
+
+// describes reports whether the inherited variables are those of a grant. A renewal does not tell how the one before it ended.
+func describes(key string, token uint64) bool {
+	return os.Getenv("NATSLOCK_KEY") == key && os.Getenv("NATSLOCK_TOKEN") == strconv.FormatUint(token, 10)
 }
 
 func (r *guardedRun) confirmAny(ctx context.Context, runs nested.Runs, key string) (nested.Loan, error) {
