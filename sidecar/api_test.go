@@ -47,7 +47,8 @@ func (c rawConn) post(op, body string) rawConn {
 
 func (c rawConn) answer() kit.Answer {
 	c.t.Helper()
-	response := kit.Must(http.ReadResponse(c.in, nil))
+	response, err := http.ReadResponse(c.in, nil)
+	kit.Check(err)
 	defer response.Body.Close()
 	return kit.ReadAnswer(c.t, response)
 }
@@ -232,7 +233,8 @@ func TestPageOfAnotherSiteCanDoNothing(t *testing.T) {
 func TestWatchIsServerSentEvents(t *testing.T) {
 	t.Parallel()
 	s := startWithAPI(t)
-	response := kit.Must(http.ReadResponse(dialAPI(t, s).send("GET /v1/watch?prefix=in/ HTTP/1.1\r\nHost: h\r\n%s\r\n", bearer).in, nil))
+	response, err := http.ReadResponse(dialAPI(t, s).send("GET /v1/watch?prefix=in/ HTTP/1.1\r\nHost: h\r\n%s\r\n", bearer).in, nil)
+	kit.Check(err)
 	defer response.Body.Close()
 	kit.Contains(t, response.Header.Get("Content-Type"), "text/event-stream")
 	events := bufio.NewReader(response.Body)
@@ -277,7 +279,8 @@ func TestAPIOverTLS(t *testing.T) {
 	roots.AppendCertsFromPEM(kit.Must(os.ReadFile(pki.CA)))
 	transport := &http.Transport{TLSClientConfig: &tls.Config{RootCAs: roots}, ForceAttemptHTTP2: true}
 	defer transport.CloseIdleConnections()
-	response := kit.Must(transport.RoundTrip(apiOf(s).NewRequest(t, http.MethodPost, "/v1/lock", kit.Lock("a", "l"))))
+	response, err := transport.RoundTrip(apiOf(s).NewRequest(t, http.MethodPost, "/v1/lock", kit.Lock("a", "l")))
+	kit.Check(err)
 	defer response.Body.Close()
 	kit.ReadAnswer(t, response).Has(200, "success")
 	kit.Contains(t, s.APIURL()+response.Proto, "https://", "HTTP/2")
