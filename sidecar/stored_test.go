@@ -1,8 +1,12 @@
 package sidecar_test
 
 import (
+	"bytes"
+	"encoding/json"
+	"fmt"
 	"os"
 	"testing"
+	"time"
 
 	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/sidecar"
@@ -32,4 +36,69 @@ func TestDataDirectoryOfFormatOneOpensWhole(t *testing.T) {
 	if next.Token <= lastToken || next.Token > lastToken+tokensNearby {
 		t.Errorf("the token after the stored %d is %d", uint64(lastToken), next.Token)
 	}
+}
+
+func TestDataDirectoryOfFormatTwoOpensWhole(t *testing.T) {
+	t.Parallel()
+	c := kit.Dial(t, start(t, func(c *sidecar.Config) { kit.Check(os.CopyFS(c.DataDir, os.DirFS("testdata/format-2"))) }).Socket)
+
+	all := c.Ask(`{"op":"history"}`).Is("success")
+	var shown []byte
+	for _, entry := range all.Entries {
+		shown = append(append(shown, kit.Must(json.Marshal(entry))...), '\n')
+	}
+	if want := kit.Must(os.ReadFile("testdata/format-2.history")); !bytes.Equal(shown, want) {
+		t.Errorf("the history is\n%swant\n%s", shown, want)
+	}
+	// This reads only the key's shard, and only as far back as the messages' headers call for.
+	if then := c.Ask(`{"op":"history","key":"past","at":"2026-12-30T03:15:21.3Z"}`).Is("success", `"owner":"wf-0"`); len(then.Entries) != 2 {
+		t.Errorf("want the grant of wf-0 and its end, got %+v", then.Entries)
+	}
+
+	const lastRevision, revisionsNearby = 3137495591143, 1000 // a bucket made anew would be further off
+	if next := checkLocksOfFormatTwo(t, c) / 64; next <= lastRevision || next > lastRevision+revisionsNearby {
+		t.Errorf("the stored bucket ended at revision %d, and a new grant has %d", uint64(lastRevision), next)
+	}
+}
+
+func TestExportOfVersionOneIsImportedWhole(t *testing.T) {
+	t.Parallel()
+	file := bytes.NewReader(kit.Must(os.ReadFile("testdata/format-2.export")))
+	s := start(t, func(c *sidecar.Config) {
+		if moved := kit.Must(sidecar.Import(t.Context(), *c, file)); moved.Held != 5 || moved.Tickets != 142 {
+			t.Errorf("it moved %+v", moved)
+		}
+	})
+	const lastRevision = 3137492105038
+	if next := checkLocksOfFormatTwo(t, kit.Dial(t, s.Socket)) / 64; next <= lastRevision {
+		t.Errorf("the export ended at revision %d, and a new grant has %d", uint64(lastRevision), next)
+	}
+}
+
+// checkLocksOfFormatTwo uses every stored grant and ticket, and returns the token of a new grant.
+func checkLocksOfFormatTwo(t *testing.T, c *kit.Conn) uint64 {
+	c.Ask(kit.Status("orders/42")).Is("success", `"owner":"wf-1"`, `"note":"ship it"`, `"hard_end":"2069-`)
+	c.Ask(kit.Lock("orders/42", "rival")).Is("failure", `"reason":"held"`)
+	c.Ask(kit.Renew("orders/42", "stored-lease")).Is("success", `"token":200799494692160`)
+	c.Ask(kit.Lock("nightly", "rival")).Is("failure", `"reason":"min_hold"`, `"owner":"cron"`)
+	c.Ask(kit.Status("größe.*")).Is("success", `"token":200799494692480`, `"slots":3`, `"weight":2`)
+	c.Ask(kit.Status("rigs")).Is("success", `"token":200799494692416`, `"member":"rig-a"`, `"grace_ms":60000`)
+	next := c.Ask(`{"op":"lock","key":"rigs","pool":["rig-a","rig-b"]}`).Is("success", `"member":"rig-b"`)
+
+	c.Ask(kit.Await("import", "older", 0)).Is("failure", `"reason":"superseded"`)
+	c.Ask(kit.Await("import", "withdrawn", 0)).Is("failure", `"state":"cancelled"`)
+	c.Ask(kit.Await("import", "collected", 0)).Is("success", `"repeated":true`, `"token":200799494692544`, `"lease":"ticket-tBR8cZ7IuctbhXnx143_"`)
+	c.Ask(kit.Await("import", "t140", 0)).Is("pending") // it is in a page
+	inOrder := []string{"collected", "urgent"}
+	for i := range 140 {
+		inOrder = append(inOrder, fmt.Sprint("t", i+1))
+	}
+	for _, owner := range append(inOrder, "newer") {
+		c.Ask(kit.Await("import", owner, time.Minute)).Is("success")
+		c.Ask(fmt.Sprintf(`{"op":"unlock","key":"import","owner":%q}`, owner)).Is("success")
+	}
+	if left := c.Ask(kit.Status("import")).Is("success"); left.WaiterCount != 0 {
+		t.Errorf("%d tickets are left", left.WaiterCount)
+	}
+	return next.Token
 }

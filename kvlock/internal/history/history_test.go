@@ -110,4 +110,9 @@ func TestTheStoredFormat(t *testing.T) {
 		`"granted_at":"2027-03-14T04:53:20.001Z","ended":"released","failed":"exit 3"}`; string(shown) != want {
 		t.Errorf("got %s, want %s", shown, want)
 	}
+	const gap = `{"event":"gap","time":1805000000002000,"sidecar":"a","dropped":3}` + "\n"
+	m = message{data: append([]byte{byte(len(gap)), 60 << 2, byte(len(gap) - 1)}, gap...)}
+	if got := m.unpack("k")[0].shown(); got.Event != protocol.EventGap || got.Dropped != 3 || got.Sidecar != "a" {
+		t.Errorf("the gap is read as %+v", got)
+	}
 }
