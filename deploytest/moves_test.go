@@ -162,6 +162,23 @@ func TestMoveABoxAsTheGuideSays(t *testing.T) {
 	held.check(t, fresh.socket())
 }
 
+// A shell goes on after a line that has failed, and a sidecar that starts with no locks grants what others hold.
+func TestPastedMoveStartsNoSidecarAfterAFailure(t *testing.T) {
+	t.Parallel()
+	for _, block := range []string{blocks("Move a box")[1], blocks("Grow to three boxes")[0]} {
+		m := newMachine(t, binary)
+		m.write("asked", "")
+		m.write("home/locks.export", `{"natslock_export":1}`)
+		m.write("home/natslock.env", "")
+		m.write("home/nats.conf", "")
+		kit.Check(os.Mkdir(m.root+"/lib/natslock", 0o700))
+		said, _ := m.shell(block).CombinedOutput()
+		kit.Contains(t, string(said), "cut short")
+		kit.Lacks(t, read(m.root+"/asked"), "start", "enable")
+		kit.Must(os.Stat(m.root + "/lib/natslock"))
+	}
+}
+
 func TestGrowToThreeBoxesAsTheGuideSays(t *testing.T) {
 	t.Parallel()
 	m, boxes := newMachine(t, binary), threeBoxes(t)
