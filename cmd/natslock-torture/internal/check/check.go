@@ -73,6 +73,11 @@ var keyRules = []struct {
 	{"no entry is missing", checkEntriesWhole},
 	{"at names the holder", checkHeldAt},
 	{"explain finds the cycles", checkCycles},
+	{"list shows only holders", checkListTrue},
+	{"list shows every holder", checkListWhole},
+	{"no event is invented", checkEventsTrue},
+	{"no event is missing", checkEventsWhole},
+	{"events come in order", checkEventOrder},
 }
 
 // Run applies every rule to h.
@@ -88,7 +93,7 @@ func Run(h *history.History) Report {
 		}
 		report.Holds = append(report.Holds, k.holds()...)
 	}
-	report.Findings = append(report.Findings, checkCounters(h), checkIncidents(h))
+	report.Findings = append(report.Findings, checkPages(h), checkCounters(h), checkIncidents(h))
 	slices.SortFunc(report.Holds, func(a, b Hold) int { return cmp.Compare(a.From, b.From) })
 	return report
 }

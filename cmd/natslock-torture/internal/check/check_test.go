@@ -285,6 +285,9 @@ func TestEveryRuleHasAHistoryThatBreaksIt(t *testing.T) {
 	for _, c := range recordedCases() {
 		broken = append(broken, c.broken)
 	}
+	for _, c := range lookingCases() {
+		broken = append(broken, c.broken)
+	}
 	for _, finding := range check.Run(run()).Findings {
 		if !slices.Contains(broken, finding.Rule) {
 			t.Errorf("no history breaks %q", finding.Rule)

@@ -5,7 +5,6 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
-	"github.com/natslock/natslock/protocol"
 )
 
 const (
@@ -36,7 +35,7 @@ func conditionsOf(h *history.History) *conditions {
 	c := &conditions{length: h.Length, faults: map[string][]history.Fault{}, lag: make([]time.Duration, h.Length/tick+1)}
 	c.otherBuild, c.drainFrom = h.OtherBuild, h.DrainFrom
 	for _, op := range h.Ops {
-		if op.Patience == 0 && op.Return < history.Never && op.Op != protocol.OpExplain { // that waits for the other sidecars
+		if op.TimesTheStore() && op.Return < history.Never {
 			c.raiseLag(op.Call, op.Return, op.Return-op.Call)
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 // key is all that happened on one key.
 type key struct {
+	name   string
 	ops    []*history.Op // in the order of their calls
 	leases []*lease      // in the order of their first calls
 	grants []*grant      // in the order of their tokens
@@ -18,6 +19,7 @@ type key struct {
 	tickets []*ticket // the leases that are passes
 
 	recorded recorded
+	looks    []look // the pages of lists, and the watches, that cover the key
 }
 
 // lease is the requests that named one lease or its owner. The workload gives each lease an owner of its own.
@@ -53,9 +55,16 @@ func keysOf(h *history.History, c *conditions) []*key {
 			byName[name] = nil // its entries are all invented
 		}
 	}
+	for name := range shownKeys(h) {
+		if byName[name] == nil {
+			byName[name] = nil // so is what was shown of it
+		}
+	}
 	var keys []*key
-	for _, name := range slices.Sorted(maps.Keys(byName)) {
-		k := &key{ops: byName[name], recorded: recorded[name]}
+	names := slices.Sorted(maps.Keys(byName))
+	looks := looksByKey(h, names, byName)
+	for _, name := range names {
+		k := &key{name: name, ops: byName[name], recorded: recorded[name], looks: looks[name]}
 		k.recorded.read, k.recorded.gap = h.Recorded != nil, k.recorded.gap || recorded[""].gap
 		k.findLeases()
 		k.findGrants(c)

@@ -195,7 +195,7 @@ func checkTicketsServed(k *key, c *conditions, f *Finding) {
 		}
 		for _, op := range t.ops {
 			asksInVain := op.Pending() || op.Unknown() && mayCollect(op)
-			if asksInVain && op.Call > c.drainFrom+StallLimit && !k.servedTicket(op.Call-StallLimit, op.Return) {
+			if asksInVain && op.Call > max(c.drainFrom, k.tickets[0].terms().Call)+StallLimit && !k.servedTicket(op.Call-StallLimit, op.Return) {
 				f.addViolation(op, []*lease{t.lease}, "it still waits, and with no fault the key has served no ticket for %v", StallLimit)
 				break
 			}

@@ -147,6 +147,7 @@ var ticketHistories = map[string]example{
 	"one missed turn lets two be passed": {twoPassedAt(3999), []string{inOrder}},
 	"two missed turns":                   {twoPassedAt(4000), nil},
 
+	"a key's first ticket comes late in a long drain": {drained(run(ticket("t", 70_000, 70_010, pending, brandNew))), nil},
 	"a ticket starves":              {drained(waiting(await("t", 60_101, 60_110, pending))), []string{getsATurn}},
 	"a ticket never gets an answer": {drained(waiting(await("t", 60_101, 60_110, unavailable))), []string{getsATurn}},
 	"a queue is slow": {

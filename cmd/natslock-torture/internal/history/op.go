@@ -55,6 +55,8 @@ type Request struct {
 	Bind        bool          `json:",omitempty"`
 	All         bool          `json:",omitempty"`
 	Failed      string        `json:",omitempty"`
+	Prefix      string        `json:",omitempty"`
+	After       string        `json:",omitempty"`
 
 	Priority  int           `json:",omitempty"`
 	Supersede bool          `json:",omitempty"`
@@ -70,6 +72,7 @@ func RequestOf(r protocol.Request) Request {
 		TTL: r.TTL.Duration(), MaxDuration: r.MaxDuration.Duration(), MinHold: r.MinHold.Duration(),
 		Patience: r.Patience(), Slots: r.Slots, Shared: r.Shared(), Bind: r.Bind, All: r.All, Failed: r.Failed,
 		Priority: r.Priority, Supersede: r.Supersede, Pool: r.Pool, Weight: r.Weight, Grace: r.Grace.Duration(),
+		Prefix: r.Prefix, After: r.After,
 	}
 	if r.Op == protocol.OpLock {
 		kept.TTL, kept.Queues = r.LeaseLength(), r.Wait > 0 && !r.Ticket
@@ -99,6 +102,43 @@ type Answer struct {
 
 	Deadlock   bool `json:",omitempty"`
 	Incomplete bool `json:",omitempty"`
+
+	Listed []Listed `json:",omitempty"` // the page of a list
+	Next   string   `json:",omitempty"`
+
+	Watching Time    `json:",omitempty"` // when a watch was answered; it lasted until the op's Return
+	Events   []Event `json:",omitempty"`
+}
+
+// Listed is a key on the page of a list.
+type Listed struct {
+	Key     string
+	Holders []Holder `json:",omitempty"` // without those of which only a minimum hold or a grace is left
+}
+
+// Holder is a grant as a list or a watch shows it.
+type Holder struct {
+	Token uint64 `json:",omitempty"`
+	Owner string `json:",omitempty"`
+}
+
+// Event is what a watch was sent.
+type Event struct {
+	At    Time // after it was received
+	Event protocol.Event
+	Key   string `json:",omitempty"`
+	Holder
+	Ended protocol.Ending `json:",omitempty"`
+}
+
+func listedOf(status protocol.Status) Listed {
+	listed := Listed{Key: status.Key}
+	for _, h := range status.Holders {
+		if h.Ended == "" {
+			listed.Holders = append(listed.Holders, Holder{h.Token, h.Owner})
+		}
+	}
+	return listed
 }
 
 // AnswerOf returns what the history keeps of the reply to op.
@@ -107,6 +147,10 @@ func AnswerOf(op protocol.Op, r protocol.Reply) Answer {
 		Result: r.Result, Reason: r.Reason, Error: r.Error, Token: r.Token, Member: r.Member,
 		Waited: r.Waited.Duration(), Remaining: r.Remaining.Duration(), Previous: r.Previous,
 		Cancelled: r.Cancelled, TicketAge: r.Queued.Duration(), Tickets: r.TicketCount, Deadlock: r.Deadlock, Incomplete: r.Incomplete,
+	}
+	kept.Next = r.Next
+	for _, status := range r.Locks {
+		kept.Listed = append(kept.Listed, listedOf(status))
 	}
 	if op == protocol.OpStatus {
 		kept.Previous = nil // only that of a grant is checked
@@ -137,6 +181,12 @@ func (o *Op) Unknown() bool { return !o.Succeeded() && !o.Refused() && !o.Pendin
 // Invalid reports whether the sidecar did not understand the request, and so changed nothing.
 func (o *Op) Invalid() bool {
 	return o.Answer.Error != nil && o.Answer.Error.Code == protocol.CodeInvalidRequest
+}
+
+// TimesTheStore reports whether the request took one round trip to the store, or a few. A request that queues takes longer,
+// as does an explain, which waits for the other sidecars, and a list, which reads many keys.
+func (o *Op) TimesTheStore() bool {
+	return o.Patience == 0 && o.Op != protocol.OpExplain && o.Op != protocol.OpList
 }
 
 // ShowsGrant reports whether o is a lock, await or renew that succeeded, so that its answer has a token and the time left.

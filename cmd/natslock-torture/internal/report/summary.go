@@ -9,6 +9,7 @@ import (
 
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/check"
 	"github.com/natslock/natslock/cmd/natslock-torture/internal/history"
+	"github.com/natslock/natslock/protocol"
 )
 
 // Minimums are the counts below which a run is inconclusive.
@@ -95,7 +96,7 @@ func (s *Summary) hit(fault history.Fault) bool {
 		return sort.Search(len(s.Ops), func(i int) bool { return s.Ops[i].Call >= t })
 	}
 	return slices.ContainsFunc(s.Ops[called(fault.Start-longestRequest):called(fault.Start)], func(op *history.Op) bool {
-		return op.Return > fault.Start && (fault.OfStore || op.Via == fault.Target || op.Client == fault.Target)
+		return op.Op != protocol.OpWatch && op.Return > fault.Start && (fault.OfStore || op.Via == fault.Target || op.Client == fault.Target)
 	})
 }
 

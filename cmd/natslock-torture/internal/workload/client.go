@@ -77,7 +77,7 @@ func Run(config Config, log io.Writer) error {
 	for i, job := range jobs {
 		go c.newWorker(i).work(job)
 	}
-	thisBuild, newerJobs := c.withoutOtherBuild(), slices.Concat(ticketJobs, schedulingJobs, []func(*worker){cycle})
+	thisBuild, newerJobs := c.withoutOtherBuild(), slices.Concat(ticketJobs, schedulingJobs, []func(*worker){cycle, lister, watcher})
 	thisBuild.newWorker(len(jobs) + len(newerJobs)).resume()
 	for i, job := range newerJobs {
 		go thisBuild.newWorker(len(jobs) + i).work(job)
@@ -145,7 +145,7 @@ func (c *client) sendAs(label history.Label, w transport, req protocol.Request) 
 		})
 		op.Answer = history.AnswerOf(req.Op, reply)
 	})
-	if op.Patience == 0 && definite(reply) && req.Op != protocol.OpExplain {
+	if op.TimesTheStore() && definite(reply) {
 		c.latency.add(op.Return - op.Call)
 	}
 	return reply
