@@ -47,7 +47,7 @@ func holding(key string, opts client.Options) job {
 }
 
 func abandoning(ctx context.Context, c *client.Client, name string, n int) error {
-	_, err := c.Acquire(ctx, fmt.Sprint(name, "/", n), client.Options{TTL: protocol.MinTTL, Grace: time.Second})
+	_, err := c.Acquire(ctx, fmt.Sprint(name, "/", n), client.Options{TTL: 3 * time.Second, Grace: time.Second})
 	return err
 }
 
