@@ -55,7 +55,7 @@ type entry struct {
 	key          string
 	acknowledged state
 	unanswered   []state              // what requests that were open at the cut may have made of it
-	unlocked     map[string]time.Time // when each owner's unlock was acknowledged
+	unlocked     map[string]time.Time // when each owner's grant was known to have ended
 	highest      uint64               // of the tokens seen
 }
 
@@ -75,6 +75,9 @@ func (e *entry) reconcile(found state) []finding {
 	before, allowed := e.acknowledged, append(e.unanswered, e.acknowledged) //nolint:gocritic // unanswered is dropped below
 	e.acknowledged, e.unanswered = found, nil
 	if slices.ContainsFunc(allowed, func(s state) bool { return s.matches(found) }) {
+		if _, known := e.unlocked[before.holder]; !known && before.holder != "" && found.holder != before.holder {
+			e.unlocked[before.holder] = time.Now() // its unlock had no answer, but has landed
+		}
 		if found.holder != "" && found.holder != before.holder {
 			return e.granted(found.token)
 		}
@@ -86,7 +89,7 @@ func (e *entry) reconcile(found state) []finding {
 	detail := fmt.Sprintf("%s: found %+v, want one of %+v", e.key, found, allowed)
 	var findings []finding
 	if at, ended := e.unlocked[found.holder]; ended {
-		findings = append(findings, finding{revivedGrant, detail + "; its unlock was acknowledged at " + at.Format(time.TimeOnly)})
+		findings = append(findings, finding{revivedGrant, detail + "; it had ended by " + at.Format(time.TimeOnly)})
 	}
 	if before.holder != "" && before.holder != found.holder && inAll(func(s state) bool { return s.holder == before.holder }) {
 		findings = append(findings, finding{lostGrant, detail})
