@@ -18,6 +18,7 @@ import (
 
 	kit "github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/kvlock/internal/store"
 	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/kvlock/salvage"
 	"github.com/natslock/natslock/protocol"
@@ -242,15 +243,29 @@ func TestImportThatWasKilledDoesNotKeepTheNextOut(t *testing.T) {
 	}
 }
 
+// fillWithCopies gives many keys the record of one held lock, which is far quicker than locking each.
+func fillWithCopies(b *testing.B, nc *nats.Conn, keys int) {
+	ctx, source := b.Context(), open(b, nc, where)
+	lockKeys(b, source, 0)
+	source.Close()
+	held := kit.Must(kit.Must(kit.Must(jetstream.New(nc)).Stream(ctx, "KV_locks")).GetLastMsgForSubject(ctx, "$KV.locks.last"))
+	claim := kit.Must(kit.Must(store.New(nc, "locks", "")).Claim(ctx))
+	defer claim.Release(ctx)
+	kit.Check(claim.Close(ctx))
+	importer := kit.Must(claim.BeginImport(ctx, 0))
+	for i := range keys {
+		kit.Check(importer.Add(ctx, fmt.Sprint("k", i), held.Data, time.Hour))
+	}
+	kit.Check(errors.Join(importer.Flush(ctx), claim.Reopen(ctx, "")))
+}
+
 // BenchmarkMove exports and imports 100,000 held locks, between servers in this process.
 //
 //	go test ./kvlock/salvage -run '^$' -bench Move -benchtime 1x
 func BenchmarkMove(b *testing.B) {
 	const keys, target = 100_000, time.Minute
 	from := natstest.Start(b).Connect()
-	source := open(b, from, where)
-	lockKeys(b, source, keys-1)
-	source.Close()
+	fillWithCopies(b, from, keys)
 	file := kit.Must(os.Create(filepath.Join(b.TempDir(), "locks.export")))
 	defer file.Close()
 	timed := func(name string, move func() (salvage.Moved, error)) {
