@@ -73,8 +73,7 @@ func looking(ctx context.Context, c *client.Client, _ string, _ int) error {
 		return ctx.Err() // a busy machine may not have answered in that time
 	}
 	for range c.Follow(watching, "hot", 0) {
-	}
-	for range events {
+		<-events
 	}
 	_, listErr := c.ListPage(ctx, client.Filter{Search: "hot"})
 	_, explainErr := c.Explain(ctx, "hot", "")
