@@ -3,6 +3,7 @@ package sidecar
 import (
 	"context"
 	"errors"
+	"fmt"
 	"time"
 
 	"github.com/coreos/go-systemd/v22/daemon"
@@ -12,6 +13,9 @@ import (
 
 // storeGrace is how long systemd's start waits for the store. The first box of a cluster must count as started without it.
 const storeGrace = 5 * time.Second
+
+// feedsPerLimit is how often the watchdog is fed within its limit, so that a late feed or two do no harm.
+const feedsPerLimit = 6
 
 // Run runs a sidecar until ctx ends, and then returns nil, or until it fails. It keeps systemd informed.
 func Run(ctx context.Context, config Config) error {
@@ -23,6 +27,7 @@ func Run(ctx context.Context, config Config) error {
 	defer notify(daemon.SdNotifyStopping)
 	defer context.AfterFunc(ctx, func() { s.end(errStopped) })()
 
+	s.background.Go(s.feedWatchdog)
 	s.reportStart()
 	<-s.life.Done()
 	if err := context.Cause(s.life); !errors.Is(err, errStopped) {
@@ -47,6 +52,31 @@ func (s *Sidecar) reportStart() {
 		status = "Started in conflict with another bucket; see the log"
 	}
 	notify(daemon.SdNotifyReady + "\nSTATUS=" + status)
+}
+
+// feedWatchdog tells systemd that the sidecar is alive, for as long as the locker's loop is not stuck.
+// It never asks the store: a restart does not bring that back, and would cost every waiter its place.
+func (s *Sidecar) feedWatchdog() {
+	limit, err := daemon.SdWatchdogEnabled(false)
+	if err != nil {
+		s.config.Logger.Warn("running without systemd's watchdog", "error", err)
+	}
+	if limit <= 0 {
+		return
+	}
+	// The unit leaves it to the sidecar to start the watchdog, so that it can also run a release that feeds none.
+	notify(fmt.Sprintf("WATCHDOG_USEC=%d", limit.Microseconds()))
+	ticker := time.NewTicker(limit / feedsPerLimit)
+	defer ticker.Stop()
+	for {
+		select {
+		case <-s.life.Done():
+			return
+		case <-ticker.C:
+			s.locker.Stats() // takes the mutex that every request needs, and that nothing holds while it waits for the store
+			notify(daemon.SdNotifyWatchdog)
+		}
+	}
 }
 
 func notify(state string) { _, _ = daemon.SdNotify(false, state) }
