@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/kvlock/natstest"
@@ -98,6 +99,31 @@ func TestWatchTellsOfAnExpiryOnceThoughALaterWriteStillListsTheHolder(t *testing
 
 	a.must(queue("k", "next"))
 	equal(t, "owner in the next event", events.next().Owner, "next")
+}
+
+func TestANewWatchTakesNoEventFromAnOlderOne(t *testing.T) {
+	a, b, _ := pair(t)
+	replies, busy := make(chan protocol.Reply, 100), make(chan struct{})
+	events := messages{t, replies}
+	b.connect().Submit(protocol.Request{Op: protocol.OpWatch}, func(reply protocol.Reply) {
+		if replies <- reply; reply.Key == "first" {
+			<-busy // so the next hints wait
+		}
+	})
+	succeeded(t, events.next())
+	a.must(lock("first", "o"))
+	equal(t, "first event", events.next().Key, "first")
+	a.must(lock("second", "o"))
+
+	reads := must(a.nc.SubscribeSync("$JS.API.STREAM.MSG.GET.KV_locks"))
+	_ = a.nc.Flush()
+	go b.connect().send(protocol.Request{Op: protocol.OpWatch, Prefix: "second"})
+	for read := ""; !strings.Contains(read, "second"); {
+		read = string(must(reads.NextMsg(time.Minute)).Data)
+	}
+	a.must(lock("third", "o")) // by now that read has been answered
+	close(busy)
+	equal(t, "next event", events.next().Key, "second")
 }
 
 func TestListingALargeBucketDoesNotCutALeafLink(t *testing.T) {

@@ -3,6 +3,7 @@
 package watch
 
 import (
+	"cmp"
 	"context"
 	"slices"
 	"strings"
@@ -36,7 +37,8 @@ type Config struct {
 type Hub struct {
 	config Config
 	hints  chan *nats.Msg
-	wake   chan struct{} // there is something to read
+	found  chan scan.Entry // by the scan of a new watch
+	wake   chan struct{}   // there is something to read
 
 	subscribing sync.Mutex // held through calls to the connection, which can block for seconds
 	sub         *nats.Subscription
@@ -61,7 +63,7 @@ func (w *watcher) covers(key string) bool {
 
 // New returns a hub, which works once Run is called.
 func New(config Config) *Hub {
-	h := &Hub{config: config, hints: make(chan *nats.Msg, maxPendingHints), wake: make(chan struct{}, 1)}
+	h := &Hub{config: config, hints: make(chan *nats.Msg, maxPendingHints), found: make(chan scan.Entry), wake: make(chan struct{}, 1)}
 	h.keys = newKeys(h.timerFired)
 	return h
 }
@@ -84,12 +86,14 @@ func (h *Hub) Add(ctx, life context.Context, request protocol.Request, send func
 		return err
 	}
 	_, err := h.config.Scanner.Page(ctx, request.Prefix, "", func(e scan.Entry) (more bool) {
-		if e.Record != nil {
-			h.update(func() { h.advance(e.Key, e.Record, e.Record.Revision) })
+		select {
+		case h.found <- e:
+			return true
+		case <-ctx.Done():
+			return false
 		}
-		return true
 	})
-	return err
+	return cmp.Or(err, ctx.Err())
 }
 
 func (h *Hub) remove(w *watcher) {
@@ -136,6 +140,8 @@ func (h *Hub) Run(life context.Context) {
 		select {
 		case msg := <-h.hints:
 			h.takeHint(msg)
+		case e := <-h.found:
+			h.takeFound(e)
 		case <-life.Done():
 			reading.Wait()
 			h.update(func() {
@@ -145,6 +151,17 @@ func (h *Hub) Run(life context.Context) {
 			h.unsubscribe()
 			return
 		}
+	}
+}
+
+// takeFound learns of a key without reporting its past. The hints that came before the read go first, since
+// the watchers that were there already are owed their events.
+func (h *Hub) takeFound(e scan.Entry) {
+	for range len(h.hints) {
+		h.takeHint(<-h.hints)
+	}
+	if e.Record != nil {
+		h.update(func() { h.advance(e.Key, e.Record, e.Record.Revision) })
 	}
 }
 
