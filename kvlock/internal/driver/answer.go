@@ -65,7 +65,7 @@ func (d *Driver) act(v *verdict, p *plan, view func() *rules.Draft) {
 func (d *Driver) succeed(v *verdict, trip time.Duration) {
 	r, reply, now := v.request, v.reply, d.timer.now
 	reply.Remaining, reply.Waited = protocol.MillisOf(v.validUntil.Sub(now)), r.waited(now)
-	if reply.Remaining <= 0 && (v.kind == granted || v.kind == collected && r.Ticket) {
+	if reply.Remaining <= 0 && (v.kind == granted || v.kind == collected && r.Ticket || v.kind == renewed && r.TTL != 0) {
 		if r.lateGrants++; r.lateGrants == maxLateGrants {
 			d.answer(r, leaseTooShort(r, trip))
 		}

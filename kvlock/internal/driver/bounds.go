@@ -11,7 +11,7 @@ const (
 	// lastAttemptBy cuts a series of attempts short if their round trips add up, so that the last is answered in time.
 	lastAttemptBy = storeTimeout - time.Second
 
-	// maxLateGrants is how often a request is granted a lease that runs out before the store's answer
+	// maxLateGrants is how often a lock or a renewal gets a lease that runs out before the store's answer
 	// arrives. Then it fails, as it would otherwise keep the key from everybody else for ever.
 	maxLateGrants = 3
 
