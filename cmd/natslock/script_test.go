@@ -34,6 +34,7 @@ import (
 //	until PATTERN ARG...      run natslock until its output matches
 //	capture VARIABLE          keep the last output
 //	store KEY VALUE           write a value straight into the bucket
+//	expires KEY...            wait until the bucket has no record of them
 //	type LINE, press KEY      write to an interactive shell on a terminal; KEY is such as q or ^C
 //	expect PATTERN            wait for the terminal to show it
 func TestScripts(t *testing.T) {
@@ -53,7 +54,7 @@ func TestScripts(t *testing.T) {
 		Cmds: map[string]func(*testscript.TestScript, bool, []string){
 			"serve": step((*scene).serveStep), "exits": step((*scene).exits), "start": step((*scene).start),
 			"signal": step((*scene).signal), "ends": step((*scene).ends), "await": step((*scene).await),
-			"says": step((*scene).says), "until": step((*scene).until), "capture": step((*scene).capture), "store": step((*scene).store),
+			"expires": step((*scene).expires), "says": step((*scene).says), "until": step((*scene).until), "capture": step((*scene).capture), "store": step((*scene).store),
 			"type": step((*scene).typeLine), "press": step((*scene).press), "expect": step((*scene).expect),
 		},
 	})
@@ -148,15 +149,29 @@ func (s *scene) capture(variable string, _ []string) {
 }
 
 func (s *scene) store(key string, value []string) {
-	nc, err := nats.Connect(s.url())
+	_, err := s.bucket().PutString(s.Context(), key, value[0])
 	s.script.Check(err)
-	defer nc.Close()
+}
+
+func (s *scene) expires(first string, rest []string) {
+	bucket := s.bucket()
+	for _, key := range append(rest, first) {
+		natstest.WaitFor(s, "the record of "+key+" to expire", func() bool {
+			_, err := bucket.Get(s.Context(), key)
+			return errors.Is(err, jetstream.ErrKeyNotFound)
+		})
+	}
+}
+
+func (s *scene) bucket() jetstream.KeyValue {
+	nc, err := nats.Connect(s.url(), nats.NoReconnect())
+	s.script.Check(err)
+	s.script.Defer(nc.Close)
 	js, err := jetstream.New(nc)
 	s.script.Check(err)
 	bucket, err := js.KeyValue(s.Context(), protocol.DefaultBucket)
 	s.script.Check(err)
-	_, err = bucket.PutString(s.Context(), key, value[0])
-	s.script.Check(err)
+	return bucket
 }
 
 func (s *scene) terminal() *terminal {
