@@ -126,6 +126,22 @@ func TestANewWatchTakesNoEventFromAnOlderOne(t *testing.T) {
 	equal(t, "next event", events.next().Key, "second")
 }
 
+func TestWatchIgnoresAHintThatComesAgainSecondsLater(t *testing.T) {
+	a, b, _ := pair(t)
+	hints := must(a.nc.SubscribeSync("natslock.hint.locks.*.k"))
+	events := b.connect().send(protocol.Request{Op: protocol.OpWatch})
+	succeeded(t, events.next())
+	a.must(lock("k", "o"))
+	a.must(unlock("k", "o"))
+	equal(t, "events", fmt.Sprint(events.next().Event, " ", events.next().Event), "granted ended")
+	time.Sleep(3 * time.Second) // how late it comes
+	if err := a.nc.PublishMsg(must(hints.NextMsg(patience))); err != nil {
+		t.Fatal(err)
+	}
+	a.must(lock("next", "o"))
+	equal(t, "next event", events.next().Key, "next")
+}
+
 func TestListingALargeBucketDoesNotCutALeafLink(t *testing.T) {
 	t.Parallel()
 	hub := natstest.StartHub(t, natstest.Domain("hub"))

@@ -12,9 +12,10 @@ import (
 
 const (
 	// maxKeys bounds the keys whose holders are remembered. The expiries of the others are not reported.
-	maxKeys = 50_000
+	maxKeys = 200_000
 	// forgetFreeAfter is how long a free key is remembered, so that a late hint is known to be old.
-	forgetFreeAfter = 2 * time.Second
+	// It outlasts the free key's record, which a scan after an outage would otherwise report again.
+	forgetFreeAfter = rules.Linger + 2*time.Second
 )
 
 // keys is what the watchers have been told of each key. An expiry sends no hint, so each held key has a timer.
