@@ -215,12 +215,13 @@ func checkEventsTrue(k *key, c *conditions, f *Finding) {
 }
 
 // mayHaveLapsed reports whether an event is the expiry of a grant whose write was slow. The sidecar renews such a grant
-// before it answers, so the watch then shows it as granted again.
+// before it answers, so the watch then shows it as granted again, unless that lease too is over before the watch hears of it.
 func (l look) mayHaveLapsed(i int, g *grant) bool {
 	e := l.events[i]
 	again := func(later history.Event) bool { return later.Event == protocol.EventGranted && later.Token == e.Token }
 	slow := min(e.At, g.seen()) > g.madeAfter()+g.terms().TTL
-	return e.Ended == protocol.EndedExpired && slow && (slices.ContainsFunc(l.events[i:], again) || l.Return < e.At+eventWithin)
+	brief := e.At < g.seen() && g.first.ValidUntil() < g.seen()+eventWithin
+	return e.Ended == protocol.EndedExpired && slow && (brief || slices.ContainsFunc(l.events[i:], again) || l.Return < e.At+eventWithin)
 }
 
 func (g *grant) cannotHaveEnded(e history.Event, c *conditions) string {

@@ -44,6 +44,13 @@ func (l *lease) placedAt() history.Time {
 
 func isSuperseded(op *history.Op) bool { return op.Answer.Reason == protocol.ReasonSuperseded }
 
+// tookAnotherTicket reports whether an answer may be about a new ticket, which a repeated lock made after the grant had ended.
+func tookAnotherTicket(l *lease, g *grant, answer *history.Op) bool {
+	return l.terms().Ticket && slices.ContainsFunc(l.ops, func(op *history.Op) bool {
+		return op.Op == protocol.OpLock && op.Call > g.seen() && op.Call < answer.Return && !op.Succeeded()
+	})
+}
+
 // checkSupersede holds through any fault. It counts a case for each place that a newer request found waiting.
 func checkSupersede(k *key, _ *conditions, f *Finding) {
 	var superseders []*lease
@@ -68,7 +75,7 @@ func checkSupersede(k *key, _ *conditions, f *Finding) {
 		if g == nil {
 			continue
 		}
-		if told >= 0 {
+		if told >= 0 && !tookAnotherTicket(p.lease, g, p.ops[told]) {
 			f.addViolation(g.first, []*lease{p.lease}, "token %d went to a ticket that was told that it is superseded", g.token)
 		} else if i := slices.IndexFunc(newer, func(l *lease) bool { return k.madeAfterPlacing(g, l) }); i >= 0 {
 			f.addViolation(g.first, []*lease{p.lease, newer[i]}, "token %d was granted after a newer request had its place", g.token)

@@ -50,13 +50,21 @@ func sampleHolders(ctx context.Context, c *client.Client, entries []protocol.Ent
 	for i := 0; i < heldAtSamples && len(holds) > 0; i++ {
 		e := holds[random.IntN(len(holds))]
 		answer := history.HeldAt{Key: e.Key, At: e.GrantedAt.Add(time.Duration(random.Int64N(int64(e.Time.Sub(e.GrantedAt)))))}
-		for entry, err := range c.History(ctx, client.HistoryFilter{Key: answer.Key, At: answer.At}) {
-			if err != nil {
-				return nil, err
+		// Each question has its own time, as all together can take minutes on a busy machine.
+		err := child.Await(ctx, recoveryLimit, func(context.Context) error {
+			answer.Tokens = nil
+			for entry, err := range c.History(ctx, client.HistoryFilter{Key: answer.Key, At: answer.At}) {
+				if err != nil {
+					return err
+				}
+				if entry.Token != 0 {
+					answer.Tokens = append(answer.Tokens, entry.Token)
+				}
 			}
-			if entry.Token != 0 {
-				answer.Tokens = append(answer.Tokens, entry.Token)
-			}
+			return nil
+		})
+		if err != nil {
+			return nil, err
 		}
 		answers = append(answers, answer)
 	}
