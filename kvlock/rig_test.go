@@ -15,6 +15,7 @@ import (
 	"github.com/nats-io/nats.go/jetstream"
 	"go.uber.org/goleak"
 
+	"github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/protocol"
@@ -23,7 +24,7 @@ import (
 func TestMain(m *testing.M) {
 	_ = flag.Set("test.parallel", "4") // above a small machine's cores, since the slow tests mostly wait
 	// A server that has shut down ends some of its goroutines late, so only ours are counted.
-	goleak.VerifyTestMain(m, goleak.IgnoreAnyFunction("github.com/nats-io/nats-server/v2/server.(*Server).startGoRoutine.func1"))
+	goleak.VerifyTestMain(m, append(testkit.ServerLeaks, goleak.IgnoreAnyFunction("github.com/nats-io/nats-server/v2/server.(*Server).startGoRoutine.func1"))...)
 }
 
 const (

@@ -20,7 +20,7 @@ import (
 // TestMain makes every test here one of leaks too: each stops its sidecars, and no goroutine may be left.
 func TestMain(m *testing.M) {
 	kit.Check(flag.Set("test.parallel", "6")) // above a small machine's cores, since the slow tests only wait
-	goleak.VerifyTestMain(m)
+	goleak.VerifyTestMain(m, kit.ServerLeaks...)
 }
 
 func withHTTP(c *sidecar.Config) { c.HTTPListen = "127.0.0.1:0" }

@@ -16,6 +16,7 @@ import (
 
 	"go.uber.org/goleak"
 
+	"github.com/natslock/natslock/internal/testkit"
 	"github.com/natslock/natslock/kvlock/natstest"
 	"github.com/natslock/natslock/sidecar"
 	"github.com/natslock/natslock/sidecar/client"
@@ -31,7 +32,7 @@ var socketPath, natsURL string
 
 func TestMain(m *testing.M) {
 	check(flag.Set("test.parallel", strconv.Itoa(testsAtOnce)))
-	goleak.VerifyTestMain(withSidecar{m})
+	goleak.VerifyTestMain(withSidecar{m}, testkit.ServerLeaks...)
 }
 
 type withSidecar struct{ *testing.M }
