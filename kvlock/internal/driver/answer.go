@@ -65,7 +65,9 @@ func (d *Driver) act(v *verdict, p *plan, view func() *rules.Draft) {
 func (d *Driver) succeed(v *verdict, trip time.Duration) {
 	r, reply, now := v.request, v.reply, d.timer.now
 	reply.Remaining, reply.Waited = protocol.MillisOf(v.validUntil.Sub(now)), r.waited(now)
-	if reply.Remaining <= 0 && (v.kind == granted || v.kind == collected && r.Ticket || v.kind == renewed && r.TTL != 0) {
+	// A renewal also has nothing left just before its hard end, and then its TTL is not to blame.
+	shortRenewal := v.kind == renewed && r.TTL != 0 && r.TTL.Duration() <= trip
+	if reply.Remaining <= 0 && (v.kind == granted || v.kind == collected && r.Ticket || shortRenewal) {
 		if r.lateGrants++; r.lateGrants == maxLateGrants {
 			d.answer(r, leaseTooShort(r, trip))
 		}
