@@ -54,7 +54,9 @@ func TestABucketThatStartsFromAnotherServersWrongClockIsAnnounced(t *testing.T) 
 	must(nc.Subscribe("wrong.clock", func(m *nats.Msg) {
 		_ = m.Respond(fmt.Appendf(nil, `{"server":{"time":%q}}`, time.Now().Add(time.Hour).Format(time.RFC3339Nano)))
 	}))
-	equal(t, "warned", open(t, s.Connect(), kvlock.Options{}).logged("ahead_by=1h0m0s"), true)
+	equal(t, "flush", nc.Flush(), nil) // the locker asks on another connection
+	l := open(t, s.Connect(), kvlock.Options{})
+	equal(t, "warned", l.logged("ahead_by=1h0m0s") || l.logged("ahead_by=59m5"), true) // less the time that the creation took
 }
 
 func TestALockerThatMayNotReadIsNotReady(t *testing.T) {
