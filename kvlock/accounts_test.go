@@ -75,15 +75,16 @@ func TestALargeBucketIsListedInAnAccountWithOnlyAnR3Tier(t *testing.T) {
 
 func TestListAndWatchKeepToTheServersMaxRequestBatch(t *testing.T) {
 	t.Parallel()
-	const locks = 6000
+	const locks = 1000
+	tail := strings.Repeat("é", 200) // so that the bucket is over 1 MiB, and is listed through a consumer
 	a := open(t, natstest.Start(t, func(o *server.Options) { o.JetStreamLimits.MaxRequestBatch = 100 }).Connect(), kvlock.Options{})
-	a.lockMany(locks, func(i int) protocol.Request { return queue(fmt.Sprint("key", i), "bulk") })
+	a.lockMany(locks, func(i int) protocol.Request { return queue(fmt.Sprint("key", i, tail), "bulk") })
 	equal(t, "listed", strings.Count(a.pages(protocol.Request{Limit: protocol.MaxListLimit}), "key"), locks)
 
-	events := a.connect().send(protocol.Request{Op: protocol.OpWatch, Prefix: "key599"})
+	events := a.connect().send(protocol.Request{Op: protocol.OpWatch, Prefix: "key99"})
 	succeeded(t, events.next())
-	a.must(unlock("key5999", "bulk"))
-	equal(t, "event", events.next().Key, "key5999")
+	a.must(unlock("key999"+tail, "bulk"))
+	equal(t, "event", events.next().Key, "key999"+tail)
 }
 
 func TestAnAccountThatRequiresMaxBytesGetsABucketThatFitsIt(t *testing.T) {

@@ -172,9 +172,9 @@ func TestPoolAndWeight(t *testing.T) {
 func TestGrace(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		c := r.client()
-		_, err := c.Acquire(r.ctx, "a", client.Options{TTL: protocol.MinTTL, Grace: time.Hour})
+		_, err := c.Acquire(r.ctx, "a", client.Options{TTL: 2 * time.Second, Grace: time.Hour})
 		r.must(err)
-		_, err = c.TakeTicket(r.ctx, "b", client.TicketOptions{Owner: "wf", Wait: time.Hour, TTL: protocol.MinTTL, Grace: time.Hour})
+		_, err = c.TakeTicket(r.ctx, "b", client.TicketOptions{Owner: "wf", Wait: time.Hour, TTL: 2 * time.Second, Grace: time.Hour})
 		r.must(err)
 		for _, key := range []string{"a", "b"} {
 			natstest.WaitFor(r, "the grace", func() bool {
