@@ -1,7 +1,8 @@
 package driver
 
-// Every write to a key reaches every sidecar that waits for it. With dozens of them, reading all those records, and
-// writing each new waiter at once, would cost more than the locks do. Neither rule here changes who is granted the key.
+// Every write to a key reaches every sidecar that waits for it. With dozens of them, sending and reading all those
+// records, and writing each new waiter at once, would cost more than the locks do. Neither rule here changes who is
+// granted the key.
 
 import (
 	"time"
@@ -13,12 +14,10 @@ import (
 const (
 	maxListDelay = time.Second
 
-	// lookWithin is the longest that a hint is put off, which bounds how late a cancel or a challenge is seen.
-	lookWithin = 50 * time.Millisecond
-	// nearTheFront is how many sidecars may be ahead of one that looks at every hint.
-	nearTheFront = 2
-	// maxUnseenHints keeps the record's short lists of endings and cancels from running past a waiter that they concern.
-	maxUnseenHints = record.MaxEndings / 2
+	// maxHintPause bounds how late a cancel is seen, or a turn that has come sooner than expected.
+	maxHintPause = 100 * time.Millisecond
+	// minPausedHandOffs is how many a pause must span, for their hints to cost more than the read that ends it.
+	minPausedHandOffs = 2
 )
 
 // listDelay is how long a change to the back of a queue may wait for a write to share. In a crowd a sidecar's next
@@ -27,26 +26,25 @@ func listDelay(r *record.Record) time.Duration {
 	return min(listWithin*time.Duration(max(len(r.Queues)-rules.FewQueues, 1)), maxListDelay)
 }
 
-// putsOffHint reports whether the newest hint can wait. Each sidecar that is ahead needs a write to leave the queue,
-// so it is not this one's turn before there have been as many hints.
-func (d *Driver) putsOffHint() bool {
-	s := &d.snapshot
-	if s.hintValue == nil || s.needsRead() || !d.onlyWaits() {
-		return false
+// pauseHints has a driver that is far back in a busy queue stop listening. Each sidecar that is ahead has the key
+// first, so the driver reads it again when half of them should have had it.
+func (d *Driver) pauseHints(view *rules.Draft) {
+	pace, known := view.Pace()
+	if d.hintsPaused() || !known || !d.onlyWaits() {
+		return
 	}
-	if s.unseenHints > min(rules.QueuesAhead(s.record, d.node.ID)-nearTheFront, maxUnseenHints) {
-		return false
+	ahead := rules.QueuesAhead(d.snapshot.record, d.node.ID)
+	if pause := min(time.Duration(ahead)*pace/2, maxHintPause); pace > 0 && pause >= minPausedHandOffs*pace {
+		d.hintsResume = d.timer.now.Add(pause)
+		d.timer.wakeBy(d.hintsResume)
+		d.yields.askers = nil // it would not hear that they are done
 	}
-	if s.lookBy == 0 {
-		s.lookBy = d.timer.now.Add(lookWithin)
-	}
-	return !d.timer.reached(s.lookBy)
 }
 
-// onlyWaits reports whether the driver has nothing to do but wait in a long queue.
+// hintsPaused reports whether the snapshot is falling behind. The next read ends that, and comes before any write.
+func (d *Driver) hintsPaused() bool { return d.hintsResume != 0 }
+
+// onlyWaits reports whether the driver has nothing to do but wait in the queue.
 func (d *Driver) onlyWaits() bool {
-	stored, listBy := d.snapshot.record, d.contenders.listBy
-	wantsToWrite := d.yields.since != 0 || d.cleanup.needsWrite() || listBy != 0 && listBy <= d.timer.now
-	return len(stored.Queues) > rules.FewQueues && !stored.Tickets.Any() && !wantsToWrite && len(d.attachments) == 0 &&
-		len(d.requests.open) == d.contenders.queue.Len() && len(d.requests.inbox)+len(d.requests.due) == 0
+	return len(d.requests.open) == d.contenders.queue.Len() && len(d.attachments) == 0 && !d.snapshot.record.Tickets.Any()
 }

@@ -21,7 +21,9 @@ import (
 
 // Output is what the caller of [Driver.Step] must do.
 type Output struct {
-	Listen      bool               // pass on the key's hints and yields from now on, starting before IO
+	Listen        bool // pass on the key's hints and yields from now on, starting before IO
+	StopListening bool // until Listen is set again
+
 	IO          *IO                // start it, and report with Done within IOTimeout
 	Yield       *Yield             // tell the other sidecars
 	Messages    []Message          // send them, in order
@@ -62,6 +64,8 @@ type Driver struct {
 	expiry      Expiry      // the next lease to end, if this sidecar wrote the key last
 	yields      yields      // which sidecar should write next
 	stopped     bool
+
+	hintsResume clock.Instant // when to listen again, or 0; see crowd.go
 }
 
 // New returns the driver of a key of which nothing is known.

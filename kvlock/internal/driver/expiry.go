@@ -27,7 +27,9 @@ func (d *Driver) OnlyExpiry() (e Expiry, only bool) {
 }
 
 // SetExpiry gives a new driver what OnlyExpiry returned for the last one of its key.
-func (d *Driver) SetExpiry(e Expiry) { d.expiry = e }
+func (d *Driver) SetExpiry(e Expiry) {
+	d.expiry, d.snapshot.held = e, true
+}
 
 // watchExpiry takes the driver's own acknowledged write.
 func (d *Driver) watchExpiry(written *record.Record) {

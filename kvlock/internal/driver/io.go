@@ -95,7 +95,7 @@ func (s *storeIO) whySilent() string {
 
 func (d *Driver) read() {
 	if d.out.Blocked = !d.store.allowed; d.store.allowed {
-		d.out.IO, d.snapshot.reported = &IO{PartNames: d.parts.missing}, 0
+		d.out.IO, d.snapshot.reported, d.hintsResume = &IO{PartNames: d.parts.missing}, 0, 0
 		d.store.inFlight = &operation{sent: d.timer.now, io: d.out.IO}
 		d.parts.missing, d.parts.justRead = nil, d.parts.justRead || len(d.parts.missing) > 0
 	}

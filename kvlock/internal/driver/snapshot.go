@@ -20,13 +20,12 @@ type snapshot struct {
 
 	highest  uint64 // the highest revision ever seen
 	guessed  bool   // nothing has been seen yet, and the record is assumed to be missing
+	held     bool   // this sidecar left the key held, so that guess is most likely wrong
 	outdated bool   // it must be read before anything else is done
 	reported uint64 // a revision that may exist; a read that begins afterwards settles it
 
-	hintRevision uint64        // of the newest hint
-	hintValue    []byte        // nil once that hint has been looked at
-	unseenHints  int           // since then
-	lookBy       clock.Instant // when a hint that was put off is due; see crowd.go
+	hintRevision uint64 // of the newest hint
+	hintValue    []byte // nil once that hint has been looked at
 
 	cancelsCheckedAt uint64 // the revision whose cancels the waiters have been checked against
 }
@@ -34,7 +33,7 @@ type snapshot struct {
 // prepareFor has an unseen key read first, unless the request is a lock. A lock is most likely for a new key,
 // and guessing so saves a read.
 func (s *snapshot) prepareFor(op protocol.Op) {
-	s.outdated = s.outdated || s.guessed && op != protocol.OpLock
+	s.outdated = s.outdated || s.guessed && (op != protocol.OpLock || s.held)
 }
 
 func (s *snapshot) needsRead() bool { return s.outdated || s.reported > s.highest }
@@ -44,14 +43,12 @@ func (s *snapshot) noteRevision(revision uint64) { s.reported = max(s.reported, 
 func (s *snapshot) noteHint(revision uint64, value []byte) {
 	if revision > s.hintRevision {
 		s.hintRevision, s.hintValue = revision, value
-		s.unseenHints++
 	}
 }
 
 // adoptHint takes the newest hint as the record if it is news, and reports whether it was.
 func (s *snapshot) adoptHint() bool {
 	value := s.hintValue
-	s.unseenHints, s.lookBy = 0, 0
 	if s.hintValue = nil; value == nil || s.hintRevision <= s.highest {
 		return false
 	}

@@ -18,7 +18,7 @@ func (d *Driver) Step(now clock.Instant, freeIO int) Output {
 		d.failOpen((*Request).asksForTicket, protocol.CodeUnavailable, noBatches)
 	}
 	// While a write is in flight its own outcome goes first, since most hints are of that very write.
-	if d.store.inFlight == nil && !d.putsOffHint() && d.snapshot.adoptHint() {
+	if d.store.inFlight == nil && d.snapshot.adoptHint() {
 		d.snapshotChanged()
 	}
 	d.tellLosses(d.attachments.expire(&d.timer))
@@ -52,7 +52,8 @@ func (d *Driver) takeOutput() Output {
 	if out.Idle = idle; idle {
 		d.parts = parts{} // they would be out of date by the next request
 	}
-	out.Listen = d.store.contested || d.store.writes >= listenAfterWrites || d.awaitsChange()
+	out.StopListening = d.hintsPaused()
+	out.Listen = !out.StopListening && (d.store.contested || d.store.writes >= listenAfterWrites || d.awaitsChange())
 	return out
 }
 
@@ -71,7 +72,7 @@ func (d *Driver) work() (again bool) {
 	case !d.node.Clock.Known():
 		d.out.Blocked = true
 	case !d.timer.reached(d.store.retryAt):
-	case d.snapshot.needsRead():
+	case d.snapshot.needsRead(), d.hintsPaused() && d.timer.reached(d.hintsResume):
 		d.read()
 	case d.snapshot.err != nil:
 		d.refuseUnreadable()
@@ -90,7 +91,7 @@ func (d *Driver) carryOut(p *plan) (again bool) {
 	d.parts.keepFor(p)
 	lacksParts := len(d.parts.missing) > 0
 	switch {
-	case p.write && lacksParts && !d.parts.justRead:
+	case p.write && (lacksParts && !d.parts.justRead || d.hintsPaused()):
 		d.read()
 		return false
 	case p.write:
@@ -108,6 +109,7 @@ func (d *Driver) carryOut(p *plan) (again bool) {
 		d.read()
 	} else {
 		d.restUntil(p)
+		d.pauseHints(p.draft)
 	}
 	if next, ok := p.draft.NextChange(); ok && len(d.requests.open) > 0 {
 		d.timer.wakeBy(d.node.Clock.When(d.timer.now, next))

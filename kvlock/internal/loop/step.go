@@ -80,6 +80,8 @@ func (l *Loop) stepWith(k *key, freeIO int) {
 	}
 	if out.Listen {
 		l.listener.subscribe(k)
+	} else if out.StopListening {
+		l.listener.unsubscribe(k)
 	}
 	if out.Yield != nil {
 		l.listener.sendYield(k, out.Yield)

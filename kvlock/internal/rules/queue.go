@@ -71,6 +71,14 @@ func QueuesAhead(r *record.Record, own string) (count int) {
 	return count
 }
 
+// Pace returns the mean time that the latest grants have taken, or false if the key has had too few.
+func (d *Draft) Pace() (time.Duration, bool) {
+	if len(d.Ended) < record.MaxEndings {
+		return 0, false
+	}
+	return d.Now.Late.Sub(d.Ended[0].At) / record.MaxEndings, true
+}
+
 // withQueue adds a queue's waiters that are ahead of a rank.
 func withQueue(o occupancy, q *record.Queue, before record.Rank) occupancy {
 	for n := 0; ; n++ {

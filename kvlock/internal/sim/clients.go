@@ -41,6 +41,10 @@ func (w *world) planClients(start moment) {
 				w.takeDown(s, &fault{kind: kill, span: span{0, time.Minute}})
 			}
 		})
+	case turns:
+		for range w.sidecars {
+			w.later(start, func() { w.takeTurns(5) })
+		}
 	case hot:
 		w.later(start, func() { w.hammer(start + w.burst + 1500*ms) })
 	}
@@ -155,6 +159,19 @@ func (w *world) block(hold time.Duration) {
 	j := w.plainJob(w.keys[0])
 	j.moves = 0
 	j.send(j.terms, func(*call) { w.later(hold, func() { j.send(j.request(protocol.OpUnlock), func(*call) {}) }) })
+}
+
+// takeTurns locks and unlocks some times, without a pause.
+func (w *world) takeTurns(times int) {
+	if times == 0 {
+		return
+	}
+	j := w.plainJob(w.keys[0])
+	j.moves, j.terms.TTL = 0, 3000
+	sent := j.send(j.terms, func(*call) { j.send(j.request(protocol.OpUnlock), func(*call) { w.takeTurns(times - 1) }) })
+	if sent != nil && w.percent(w.interrupts/2) {
+		w.later(w.upTo(50*ms), func() { j.interrupt(sent) })
+	}
 }
 
 // hammer keeps the nearest sidecar writing, with an unlock that finds nothing.

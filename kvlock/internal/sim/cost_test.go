@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/natslock/natslock/kvlock/internal/driver"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -53,29 +54,83 @@ func TestFarSidecarGetsItsShareOfAHotKey(t *testing.T) {
 	}
 }
 
-func TestThirtySidecarsShareAHotKeyWithoutRacing(t *testing.T) {
+// thirtySidecars has two clients on each cycle on one key.
+func thirtySidecars() (*stage, map[string]int) {
 	s, latencies, names := newStage(), map[string]time.Duration{}, []string{}
 	for i := range 30 {
 		names = append(names, fmt.Sprint("s", i))
 		latencies[names[i]] = ms + time.Duration(i)*10*time.Microsecond
 	}
-	cycles := cycle(s, 2, latencies, names...)
-	sum := func() (total int) {
-		for _, n := range cycles {
-			total += n
-		}
-		return total
+	return s, cycle(s, 2, latencies, names...)
+}
+
+func sum(cycles map[string]int) (total int) {
+	for _, n := range cycles {
+		total += n
 	}
-	before, writes, early := sum(), s.writes, maps.Clone(cycles)
+	return total
+}
+
+func TestThirtySidecarsShareAHotKeyWithoutRacing(t *testing.T) {
+	s, cycles := thirtySidecars()
+	writes, early := s.writes, maps.Clone(cycles)
 	s.advance(time.Second)
-	total, writes := sum()-before, s.writes-writes
+	total, writes := sum(cycles)-sum(early), s.writes-writes
 	t.Logf("%d cycles took %d writes", total, writes)
 	if total < 200 || writes >= 3*total {
 		t.Errorf("%d cycles took %d writes", total, writes)
 	}
-	for _, name := range names {
-		if share := cycles[name] - early[name]; share < total/len(names)/2 {
+	for name := range cycles {
+		if share := cycles[name] - early[name]; share < total/30/2 {
 			t.Errorf("%s had %d of %d cycles", name, share, total)
 		}
+	}
+	if len(cycles) != 30 {
+		t.Errorf("only %d sidecars had the key", len(cycles))
+	}
+}
+
+func TestMostOfThirtySidecarsAreSparedEachHint(t *testing.T) {
+	s, _ := thirtySidecars()
+	heard, writes := 0, s.writes
+	for _, a := range s.actors {
+		a.hintsHeard = 0
+	}
+	s.advance(time.Second)
+	for _, a := range s.actors {
+		heard += a.hintsHeard
+	}
+	if writes = s.writes - writes; writes == 0 || heard > 10*writes {
+		t.Errorf("%d writes were heard %d times", writes, heard)
+	}
+}
+
+// A sidecar that has paused its hints misses the end of a yield, and must not hold the key up for that.
+func TestThirtySidecarsNeverStallOverAYield(t *testing.T) {
+	s, cycles := thirtySidecars()
+	for i := range 30 {
+		other := fmt.Sprint("other", i)
+		s.yield(s.actors[0].sidecar, scenarioKey, driver.Yield{From: other, Since: epoch, Trip: 500})
+		s.advance(5 * ms)
+		s.yield(s.actors[0].sidecar, scenarioKey, driver.Yield{From: other, Done: true})
+		before := sum(cycles)
+		if s.advance(30 * ms); sum(cycles) == before {
+			t.Errorf("no cycle ended in the 30 ms before %v", s.now)
+		}
+	}
+}
+
+func TestASidecarThatPausedItsHintsSeesACancel(t *testing.T) {
+	s, _ := thirtySidecars()
+	late, answer := s.actor("late"), protocol.Reply{}
+	late.latency = ms
+	lock := protocol.Request{Op: protocol.OpLock, Key: scenarioKey, Lease: "mine", Wait: patience}
+	late.connect(true).send(lock, func(reply protocol.Reply) { answer = reply })
+	for late.hintPauses == 0 && answer.Result == "" {
+		s.advance(ms)
+	}
+	s.actors[0].connect(true).send(protocol.Request{Op: protocol.OpCancel, Key: scenarioKey, Lease: "mine"}, func(protocol.Reply) {})
+	if s.advance(150 * ms); answer.State != protocol.StateCancelled {
+		t.Errorf("the waiter was answered %+v", answer)
 	}
 }

@@ -21,6 +21,7 @@ const (
 	hot   load = "hot"   // the nearest sidecar writes without a pause
 	far   load = "far"   // one sidecar's link is healthy, but slower than the shortest leases
 	dying load = "dying" // most sidecars are killed while they have waiters
+	turns load = "turns" // a dozen sidecars take quick turns, so those that are far back pause their hints
 
 	sleeping load = "sleeping" // workflows with tickets, beside a few ordinary clients
 )
@@ -101,6 +102,9 @@ func (s *shape) setLoad(seed uint64) {
 	case seed%50 == 9:
 		s.load, s.bursts, s.burst, s.clients, s.queue, s.kinds = dying, 1, time.Second, 16, 100, nil
 		s.keys, s.latency = s.keys[:1], slices.Repeat(s.latency[:2], 4)
+	case seed%100 == 14:
+		s.load, s.bursts, s.burst, s.clients = turns, 1, 100*ms, min(s.clients, 4)
+		s.keys, s.latency = s.keys[:1], slices.Repeat([]time.Duration{ms / 5, ms, 3 * ms}, 4)
 	case seed%1000 == 526: // more than a record of full size lists
 		s.load, s.bursts, s.clients, s.workflows, s.keys = sleeping, 1, 3, 160, s.keys[:1]
 	case seed%10 == 1:

@@ -34,6 +34,8 @@ type sidecar struct {
 	fleet   *fleet
 	tickets rules.TicketCounts
 
+	hintsHeard, hintPauses int
+
 	host     int
 	drift    int64 // of its clock, in parts per million
 	reading  clock.Instant
@@ -107,7 +109,10 @@ func (s *sidecar) step(k *runningDriver) {
 	now := s.clock()
 	out := k.Step(now, s.freeIO)
 	k.steps++
-	k.listens, k.blocked = k.listens || out.Listen, out.Blocked
+	if k.listens && out.StopListening {
+		s.hintPauses++
+	}
+	k.listens, k.blocked = k.listens && !out.StopListening || out.Listen, out.Blocked
 	s.tickets.Add(out.Tickets)
 	if out.IO != nil {
 		s.start(k, *out.IO)
@@ -214,6 +219,7 @@ func (s *sidecar) listens(key string) bool { return s.keys[key] != nil && s.keys
 func (s *sidecar) hear(key string, call func(*driver.Driver)) {
 	s.do(func() {
 		if k := s.keys[key]; s.listens(key) {
+			s.hintsHeard++
 			call(k.Driver)
 			s.step(k)
 		}

@@ -73,6 +73,9 @@ func Run(seed uint64, totals Totals, trace io.Writer) (err error) {
 	if err := w.settle(); err != nil {
 		return err
 	}
+	for _, s := range w.fleet.members {
+		totals["driver: pauses of hints"] += s.hintPauses
+	}
 	return w.check()
 }
 

@@ -44,7 +44,8 @@ func TestSeeds(t *testing.T) {
 func checkReach(t *testing.T, totals Totals) {
 	wanted := []string{
 		"fault: clock skew", "store: a late write landed", "store: a stale read", "store: a stale refusal",
-		"store: a record met near its TTL", "driver: requests to yield", "grants beside another", "grants beside 64 others",
+		"store: a record met near its TTL", "driver: requests to yield", "driver: pauses of hints",
+		"grants beside another", "grants beside 64 others",
 		"lock: success", "lock: held", "lock: min_hold", "lock: repeated", "lock: cancelled", "lock: error", "lock: no answer",
 		"lock: after released", "lock: after expired", "lock: after disconnected", "lock: after forced",
 		"unlock: success", "unlock: not_held", "unlock: error", "renew: success", "renew: not_held", "renew: error",

@@ -54,6 +54,8 @@ var coreBugs = []bug{
 		"passWindow = 40 *", "passWindow = 400 *"},
 	{"nobody wakes when a lease runs out", "driver/step.go",
 		"d.timer.wakeBy(d.node.Clock.When(d.timer.now, next))", "_ = next"},
+	{"a sidecar that paused its hints never listens again", "driver/io.go",
+		"missing}, 0, 0", "missing}, 0, d.hintsResume"},
 	{"a dead sidecar's waiters stay", "rules/waiter_turn.go",
 		"takeTurnWithin        = 2 *", "takeTurnWithin        = 20 *"},
 	{"dead sidecars are found out one by one", "rules/waiter_turn.go",
