@@ -55,13 +55,13 @@ func (x *exchange) next(ctx context.Context, until instant) (delivery, error) {
 		if left <= 0 {
 			return delivery{}, errNoMessage
 		}
-		x.sleep(ctx, min(left, monotonic.MaxSleep))
+		x.sleep(ctx, left)
 	}
 }
 
 // sleep ends early when a delivery arrives, ctx ends or the client is closed.
 func (x *exchange) sleep(ctx context.Context, d time.Duration) {
-	timer := time.NewTimer(d)
+	timer := monotonic.NewTimer(d)
 	defer timer.Stop()
 	select {
 	case <-x.mailbox.wake:

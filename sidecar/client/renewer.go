@@ -74,12 +74,13 @@ func (r *renewer) start(ctx context.Context) error {
 
 // watchDeadline ends the lock on time. It has its own goroutine, so that a slow renewal cannot delay it.
 func (r *renewer) watchDeadline() {
-	for {
+	for r.lock.ctx.Err() == nil {
+		timer := monotonic.NewTimer(r.endIfDue())
 		select {
-		case <-time.After(min(r.endIfDue(), monotonic.MaxSleep)):
+		case <-timer.C:
 		case <-r.lock.ctx.Done():
-			return
 		}
+		timer.Stop()
 	}
 }
 
