@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -16,19 +17,24 @@ import (
 const (
 	renewalsPerLease = 3
 	pausesPerLease   = 50 // a failed renewal is retried after this fraction of the lease, or maxPause if shorter
+
+	// Each lock renews at its own share of that time. So locks that were taken together drift apart, and the
+	// sidecar, which renews a bound lock at the full time, finds that done.
+	leastShare, mostShare = 0.8, 0.95
 )
 
 // renewer renews one key of a Lock, and ends the Lock when that key is lost.
 type renewer struct {
-	lock      *Lock
-	grant     Grant
-	lease     time.Duration
-	margin    time.Duration
-	pollEvery time.Duration
-	bind      bool
-	named     bool // the caller named the lease, so other callers may share the grant
-	minHold   time.Duration
-	hardEnd   instant // about when the maximum duration is used up
+	lock       *Lock
+	grant      Grant
+	lease      time.Duration
+	margin     time.Duration
+	renewEvery time.Duration
+	pollEvery  time.Duration
+	bind       bool
+	named      bool // the caller named the lease, so other callers may share the grant
+	minHold    time.Duration
+	hardEnd    instant // about when the maximum duration is used up
 
 	events   *exchange // receives the lost event; empty while the sidecar has no request to send it on
 	renewAt  instant
@@ -44,7 +50,8 @@ func newRenewer(l *Lock, grant Grant, events *exchange, opts Options) *renewer {
 	r := &renewer{lock: l, grant: grant, events: events, until: grant.until}
 	r.lease, r.margin, r.bind = opts.LeaseLength(), opts.margin(), opts.Bind
 	r.named, r.minHold = opts.Lease != "", opts.MinHold
-	r.renewAt = grant.until.add(r.lease/renewalsPerLease - r.lease)
+	r.renewEvery = renewalInterval(r.lease)
+	r.renewAt = grant.until.add(r.renewEvery - r.lease)
 	r.hardEnd = never
 	if opts.MaxDuration > 0 {
 		r.hardEnd = grant.until.add(opts.MaxDuration - r.lease)
@@ -54,6 +61,10 @@ func newRenewer(l *Lock, grant Grant, events *exchange, opts Options) *renewer {
 		r.pollEvery = opts.PollEvery
 	}
 	return r
+}
+
+func renewalInterval(lease time.Duration) time.Duration {
+	return time.Duration(float64(lease/renewalsPerLease) * (leastShare + (mostShare-leastShare)*rand.Float64()))
 }
 
 // start begins renewing. If the grant arrived after its first renewal was due, start renews it before it returns.
@@ -191,7 +202,7 @@ func (r *renewer) renew(ctx context.Context, retryEvery time.Duration) error {
 }
 
 func (r *renewer) extend(answer delivery) {
-	r.renewAt = answer.transmission.sentAt.add(r.lease / renewalsPerLease)
+	r.renewAt = answer.transmission.sentAt.add(r.renewEvery)
 	r.mu.Lock()
 	defer r.mu.Unlock()
 	r.until, r.renewErr = max(r.until, answer.validUntil()), nil

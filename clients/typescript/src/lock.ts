@@ -12,6 +12,9 @@ import { maxWaitMs, type Request } from "./wire.js";
 const defaultTtlMs = 30_000;
 const leastBoundTtlMs = 1000;
 const renewalsPerLease = 3;
+// Each lock renews at its own share of that time. So locks that were taken together drift apart, and the
+// sidecar, which renews a bound lock at the full time, finds that done.
+const [leastShare, mostShare] = [0.8, 0.95];
 const resendsPerLease = 10;
 const marginsPerLease = 10;
 
@@ -193,7 +196,8 @@ export class Keeper {
   #setLease(leaseMs: number): void {
     this.leaseMs = leaseMs;
     this.marginMs = this.options.marginMs ?? leaseMs / marginsPerLease;
-    this.renewEveryMs = Math.min(leaseMs / renewalsPerLease, this.options.renewEveryMs ?? Infinity);
+    const share = leastShare + (mostShare - leastShare) * Math.random();
+    this.renewEveryMs = Math.min((leaseMs / renewalsPerLease) * share, this.options.renewEveryMs ?? Infinity);
     if (leaseMs > 0 && !(this.marginMs >= 0 && this.marginMs <= leaseMs / 2 && this.renewEveryMs > 0)) {
       throw new InvalidRequestError(`marginMs must be from 0 to half the lease of ${leaseMs} ms, and renewEveryMs above 0`);
     }

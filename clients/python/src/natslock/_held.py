@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import random
 import threading
 from collections.abc import Callable, Sequence
 from dataclasses import replace
@@ -18,6 +19,9 @@ from ._runtime import Cancellable
 from ._wire import Broken, Request
 
 _RENEWALS_PER_LEASE = 3
+# Each lock renews at its own share of that time. So locks that were taken together drift apart, and the
+# sidecar, which renews a bound lock at the full time, finds that done.
+_SHARES = (0.8, 0.95)
 _RESENDS_PER_LEASE = 10
 _MARGINS_PER_LEASE = 10
 
@@ -178,7 +182,8 @@ class Lock:
     def _set_lease(self, lease: float) -> None:
         margin, renew_every = self._options.get("margin"), self._options.get("renew_every")
         self.lease, self.margin = lease, lease / _MARGINS_PER_LEASE if margin is None else seconds(margin)
-        self.renew_every = min(lease / _RENEWALS_PER_LEASE, lease if renew_every is None else seconds(renew_every))
+        longest = lease / _RENEWALS_PER_LEASE * random.uniform(*_SHARES)
+        self.renew_every = min(longest, lease if renew_every is None else seconds(renew_every))
         if lease > 0 and not (0 <= self.margin <= lease / 2 and self.renew_every > 0):
             raise InvalidRequest(f"margin must be from 0 to half the lease of {lease:g} s, and renew_every above 0")
 

@@ -74,15 +74,18 @@ func (p Plan) MeasureRenewals(ctx context.Context) ([]Figure, error) {
 			changed := make(chan error, 1)
 			time.AfterFunc(p.Long/2, func() { changed <- b.sidecar.ChangeLeader(ctx) })
 			before, beforeErr := fleet.Usage()
+			writesBefore, writesBeforeErr := fleet.Writes(ctx)
 			beside, err := b.bystanderP99(ctx, p.Long)
+			writes, writesErr := fleet.Writes(ctx)
 			after, afterErr := fleet.Usage()
-			if err := errors.Join(err, beforeErr, afterErr, <-changed, checkNoneLost(locks)); err != nil {
+			if err := errors.Join(err, beforeErr, afterErr, writesBeforeErr, writesErr, <-changed, checkNoneLost(locks)); err != nil {
 				return err
 			}
 			b.note(alone, "ms", 0, "p99 of a cycle on an idle sidecar")
 			b.note(beside, "ms", 0, "the same beside %d bound locks for %v, of which none was lost", len(locks), p.Long)
 			b.note(beside/alone, "×", bystanderSlowdown, "the second against the first")
-			b.note(100*float64(after.CPU-before.CPU)/float64(p.Long), "%", 0, "that sidecar's use of one core")
+			b.note(float64(writes-writesBefore)/p.Long.Seconds(), "/s", 0, "that sidecar's writes")
+			b.note(100*float64(after.CPU-before.CPU)/float64(p.Long), "%", 0, "its use of one core")
 			b.note(float64(after.Memory)/megabyte, "MB", 0, "its memory")
 			return nil
 		})
