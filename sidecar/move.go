@@ -22,7 +22,7 @@ var ErrServed = errors.New("the bucket is still served")
 // Export closes the bucket of a stopped sidecar for good, and writes its locks and tickets to w. With evenIfServed,
 // it also closes a bucket on a NATS server whose sidecars still run.
 func Export(ctx context.Context, config Config, w io.Writer, evenIfServed bool) (moved salvage.Moved, err error) {
-	err = config.withStore(func(nc *nats.Conn, where kvlock.Options) error {
+	err = config.withStore(false, func(nc *nats.Conn, where kvlock.Options) error {
 		if !evenIfServed {
 			if err := checkNotServed(ctx, nc, where); err != nil {
 				return err
@@ -47,15 +47,15 @@ func Import(ctx context.Context, config Config, file io.ReadSeeker) (moved salva
 	if err := salvage.CheckFile(file); err != nil { // before a data directory is made
 		return moved, err
 	}
-	err = config.withStore(func(nc *nats.Conn, where kvlock.Options) error {
+	err = config.withStore(true, func(nc *nats.Conn, where kvlock.Options) error {
 		moved, err = salvage.Import(ctx, nc, where, file)
 		return err
 	})
 	return moved, err
 }
 
-// withStore connects to the store as the sidecar would, and serves nobody.
-func (c Config) withStore(work func(*nats.Conn, kvlock.Options) error) error {
+// withStore connects to the store as the sidecar would, and serves nobody. create allows a new data directory.
+func (c Config) withStore(create bool, work func(*nats.Conn, kvlock.Options) error) error {
 	c, err := c.withDefaults()
 	if err != nil {
 		return wrongSetting(err)
@@ -69,7 +69,7 @@ func (c Config) withStore(work func(*nats.Conn, kvlock.Options) error) error {
 		return err
 	}
 	if c.Embedded {
-		return embedded.Borrow(c.forEmbedded(), explained)
+		return embedded.Borrow(c.forEmbedded(), create, explained)
 	}
 	nc, err := c.NATS.Dial(nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) {}))
 	if err != nil {

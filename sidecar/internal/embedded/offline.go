@@ -8,8 +8,8 @@ import (
 )
 
 // Borrow runs the server of a stopped sidecar for as long as work takes. It opens no client port, so nobody can
-// lock a key through it meanwhile.
-func Borrow(settings Options, work func(*nats.Conn) error) (err error) {
+// lock a key through it meanwhile. A missing data directory is created only with create.
+func Borrow(settings Options, create bool, work func(*nats.Conn) error) (err error) {
 	settings.Listen = Off
 	checked, err := New(settings)
 	if err != nil {
@@ -22,8 +22,11 @@ func Borrow(settings Options, work func(*nats.Conn) error) (err error) {
 	if inUse(dir) {
 		return fmt.Errorf("the data directory %s is in use by a sidecar; stop that first, or in a cluster give --server URL", dir)
 	}
-	if owner, missing := storeOwner(dir); missing == nil {
+	switch owner, missing := storeOwner(dir); {
+	case missing == nil:
 		defer func() { err = errors.Join(err, restoreOwner(dir, owner)) }()
+	case !create:
+		return fmt.Errorf("cannot open the data directory %s: %w", dir, missing)
 	}
 	settings.RunDir = "" // the second mark is the sidecar's file
 	s, err := New(settings)
