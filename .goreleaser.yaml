@@ -22,7 +22,7 @@ builds:
 archives:
   - formats: [tar.gz]
     wrap_in_directory: true
-    files: [README.md, "docs/*.md", deploy]
+    files: [README.md, docs, deploy]
 
 nfpms:
   - formats: [deb]
@@ -34,7 +34,7 @@ nfpms:
       - { src: deploy/systemd/natslock.service, dst: /usr/lib/systemd/system/natslock.service, file_info: { mode: 0644 } }
       - { src: deploy/one-box/natslock.env, dst: /etc/natslock/natslock.env, type: "config|noreplace", file_info: { mode: 0600 } }
       - { src: deploy, dst: /usr/share/natslock/deploy, type: tree }
-      - { src: "docs/*.md", dst: /usr/share/doc/natslock/ }
+      - { src: docs, dst: /usr/share/doc/natslock, type: tree }
     scripts:
       postinstall: deploy/debian/postinst
       preremove: deploy/debian/prerm

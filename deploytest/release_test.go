@@ -64,6 +64,13 @@ func wantTopologies(t *testing.T, dir string) {
 	}
 }
 
+func wantDocs(t *testing.T, dir string) {
+	t.Helper()
+	for _, name := range []string{"guarantees.md", "page.png", "protocol.schema.json", "examples/raw/unix.py"} {
+		theOne(t, filepath.Join(dir, name))
+	}
+}
+
 func wantStatic(t *testing.T, program string) {
 	t.Helper()
 	file := kit.Must(elf.Open(program))
@@ -93,6 +100,7 @@ func TestRelease(t *testing.T) {
 		dir := t.TempDir()
 		output(t, command(nil, "tar", "-xf", theOne(t, dist+"/*linux_"+runtime.GOARCH+".tar.gz"), "-C", dir, "--strip-components=1"))
 		wantTopologies(t, dir+"/deploy")
+		wantDocs(t, dir+"/docs")
 		wantStatic(t, dir+"/natslock")
 		wantServes(t, dir+"/natslock", commit, oneBox(t, nil).settings)
 	})
@@ -120,6 +128,7 @@ func testDeb(t *testing.T, deb, commit string) {
 	root := shortDir(t)
 	output(t, command(nil, "dpkg-deb", "--raw-extract", deb, root))
 	wantTopologies(t, root+"/usr/share/natslock/deploy")
+	wantDocs(t, root+"/usr/share/doc/natslock")
 	kit.Contains(t, read(root+"/DEBIAN/conffiles"), "/etc/natslock/natslock.env")
 	for _, script := range []string{"postinst", "prerm"} {
 		output(t, command(nil, "sh", "-n", root+"/DEBIAN/"+script))
