@@ -50,7 +50,7 @@ func addLockFlags(cmd *cobra.Command, ttlHelp string) *lockRequest {
 	flags.BoolVarP(&r.shared, "shared", "s", false, "the same as --mode shared")
 	flags.Var(wholeNumber[int]{&r.opts.Slots, 1, protocol.MaxHolders}, "slots", "share the key among at most this many holders")
 	r.addSchedulingFlags(flags)
-	flags.Var(&r.minHold, "min-hold", "keep the key taken this long after the grant; implies --no-wait")
+	flags.Var(&r.minHold, "min-hold", "keep the key taken this long after the grant; tries once, unless --wait or --max-attempts is given")
 	flags.Var(nonEmpty{&r.opts.Owner}, "owner", "who asks, such as a workflow instance (default user@host:pid)")
 	flags.StringVar(&r.opts.Note, "note", "", "`text` for whoever looks at the lock")
 	flags.Var(nonEmpty{&r.opts.Lease}, "lease", "a `name` for this request; all who give it count as one holder")
