@@ -103,7 +103,9 @@ func TestStatusWithALimitSaysThatASidecarIsSilent(t *testing.T) {
 	a.must(lock("k", "holder"))
 	lost, found := silent.enqueue(protocol.Request{}, numbered("lost", 20)...), b.enqueue(protocol.Request{}, numbered("b", 20)...)
 	link.Cut()
-	must(server.Connect().Subscribe("natslock.hint.locks.*.question.>", func(m *nats.Msg) { _ = m.Respond([]byte(`{}`)) })) // as a stream would
+	nc := server.Connect()
+	must(nc.Subscribe("natslock.hint.locks.*.question.>", func(m *nats.Msg) { _ = m.Respond([]byte(`{}`)) })) // as a stream would
+	must(nc.RTT())
 
 	reply := a.do(look(100))
 	wantListed(t, reply, true, lost[:8], found)

@@ -64,8 +64,10 @@ func TestElectionSurvivesARestart(t *testing.T) {
 
 func TestObserveMovesOnFromADeadSidecar(t *testing.T) {
 	on(t, overNATS, func(r *rig) {
-		requests, err := r.server.Connect().SubscribeSync(protocol.Subject("", protocol.DefaultBucket, protocol.OpStatus))
+		nc := r.server.Connect()
+		requests, err := nc.SubscribeSync(protocol.Subject("", protocol.DefaultBucket, protocol.OpStatus))
 		r.must(err)
+		r.must(nc.Flush())
 		c, seen := r.client(), make(chan error, 1)
 		go func() {
 			for leader, err := range c.Observe(r.ctx, "k") {

@@ -82,8 +82,10 @@ func TestSupersedeIsNotSentAgainAfterARestart(t *testing.T) {
 // Nothing tells the client that its sidecar is gone, and the record goes on listing the waiter.
 func TestSupersedeNoticesADeadSidecar(t *testing.T) {
 	on(t, overNATS, func(r *rig) {
-		locks, err := r.server.Connect().SubscribeSync(protocol.Subject("", protocol.DefaultBucket, protocol.OpLock))
+		nc := r.server.Connect()
+		locks, err := nc.SubscribeSync(protocol.Subject("", protocol.DefaultBucket, protocol.OpLock))
 		r.must(err)
+		r.must(nc.Flush())
 		release := r.occupy("k")
 		waiting := lockLater(r.ctx, r.client(), client.Options{Supersede: true}, "k")
 		r.await("k", 1, 1)
@@ -103,8 +105,10 @@ func TestProbesLeaveScheduledWaitersAlone(t *testing.T) {
 	on(t, overNATS, func(r *rig) {
 		c, release := r.client(), r.occupy("k")
 		probes := make(chan *nats.Msg, 1024)
-		_, err := r.server.Connect().ChanSubscribe(protocol.Subject("", protocol.DefaultBucket, protocol.OpStatus), probes)
+		nc := r.server.Connect()
+		_, err := nc.ChanSubscribe(protocol.Subject("", protocol.DefaultBucket, protocol.OpStatus), probes)
 		r.must(err)
+		r.must(nc.Flush())
 		low := lockLater(r.ctx, c, client.Options{Priority: -1, Supersede: true}, "k")
 		r.await("k", 1, 1)
 		const rivals = 40
