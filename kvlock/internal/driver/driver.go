@@ -116,7 +116,7 @@ func (d *Driver) Recheck() { d.snapshot.noteRevision(anyRevision) }
 
 // Yield takes another sidecar's request to let it write first.
 func (d *Driver) Yield(now clock.Instant, yield Yield) {
-	if yield.From != d.node.ID {
+	if yield.From != d.node.ID && !d.hintsPaused() { // one may still be on its way, but its end will not come
 		d.yields.take(now, yield)
 	}
 }

@@ -40,7 +40,11 @@ func (h *history) explains(c *call, g *grant) bool {
 		lead := min(max(g.job.longestLease()/10, 20*ms), 1000*ms)
 		return troubled || (!c.Bind || g.job.terms.MaxDuration > 0) && c.lostAt > c.promised()-lead-h.clockError(c)
 	}
-	return troubled || c.LeaseLength()*2/3 < h.grown(0, 16) // a renewal that meets other writes takes many trips
+	lease := c.LeaseLength()
+	if c.Op == protocol.OpRenew && c.TTL == 0 { // it keeps the length that the lease has
+		lease = (c.reply.Waited + c.reply.Remaining).Duration()
+	}
+	return troubled || lease*2/3 < h.grown(0, 16) // a renewal that meets other writes takes many trips
 }
 
 // checkPrevious checks that a grant is told of the holder that it queued behind, and of work that may be half done.

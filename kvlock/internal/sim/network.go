@@ -148,7 +148,9 @@ func (w *world) reaches(s *sidecar) bool {
 func (w *world) republish(key string, revision uint64, value []byte) {
 	w.writtenAs[revision] = key
 	for _, s := range w.sidecars {
-		w.publish(s, key, 0, w.bucket.hint(revision, value))
+		if deliver := w.bucket.hint(revision, value); w.hears(s, key) {
+			w.after(w.delay(s), func() { s.hear(key, deliver) })
+		}
 	}
 }
 
@@ -162,14 +164,17 @@ func (w *world) yield(from *sidecar, key string, yield driver.Yield) {
 	}
 	sent := w.delay(from)
 	for _, s := range w.sidecars {
-		w.publish(s, key, sent, func(d *driver.Driver) { d.Yield(s.clock(), yield) })
+		if w.hears(s, key) { // NATS keeps the order of one sender's messages
+			link := [2]*sidecar{from, s}
+			w.lastYield[link] = max(w.lastYield[link], w.now+sent+w.delay(s))
+			w.after(w.lastYield[link]-w.now, func() { s.hear(key, func(d *driver.Driver) { d.Yield(s.clock(), yield) }) })
+		}
 	}
 }
 
-func (w *world) publish(to *sidecar, key string, wait time.Duration, deliver func(*driver.Driver)) {
-	if to.listens(key) && w.reaches(to) && w.strikes(lostHints, to) == nil {
-		w.after(wait+w.delay(to), func() { to.hear(key, deliver) })
-	}
+// hears reports whether what is published about a key now will reach a sidecar.
+func (w *world) hears(s *sidecar, key string) bool {
+	return s.listens(key) && w.reaches(s) && w.strikes(lostHints, s) == nil
 }
 
 // ping asks for the server's time, again and again.

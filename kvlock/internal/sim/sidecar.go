@@ -53,8 +53,8 @@ type sidecar struct {
 
 type runningDriver struct {
 	*driver.Driver
-	listens, blocked bool
-	steps            int
+	listens, paused, blocked bool
+	steps                    int
 }
 
 func newSidecar(t *timeline, net network, id string) *sidecar {
@@ -112,7 +112,7 @@ func (s *sidecar) step(k *runningDriver) {
 	if k.listens && out.StopListening {
 		s.hintPauses++
 	}
-	k.listens, k.blocked = k.listens && !out.StopListening || out.Listen, out.Blocked
+	k.listens, k.paused, k.blocked = k.listens && !out.StopListening || out.Listen, out.StopListening, out.Blocked
 	s.tickets.Add(out.Tickets)
 	if out.IO != nil {
 		s.start(k, *out.IO)
@@ -215,10 +215,10 @@ func (s *sidecar) each(call func(*driver.Driver)) {
 // listens reports whether what is published about a key now will be sent to the sidecar.
 func (s *sidecar) listens(key string) bool { return s.keys[key] != nil && s.keys[key].listens }
 
-// hear passes a hint or a request to yield to the key's driver, if that listens.
+// hear passes a hint or a request to yield to the key's driver. It may have stopped listening since that was sent.
 func (s *sidecar) hear(key string, call func(*driver.Driver)) {
 	s.do(func() {
-		if k := s.keys[key]; s.listens(key) {
+		if k := s.keys[key]; k != nil && (k.listens || k.paused) {
 			s.hintsHeard++
 			call(k.Driver)
 			s.step(k)

@@ -38,7 +38,8 @@ type world struct {
 	faults    []*fault
 	calls     []*call
 	recorded  []recorded
-	writtenAs map[uint64]string // the key of each revision
+	writtenAs map[uint64]string      // the key of each revision
+	lastYield map[[2]*sidecar]moment // when the latest from one sidecar reaches another
 	jobs      int
 	busy      int // client actions and faults that are yet to end
 
@@ -57,6 +58,7 @@ func Run(seed uint64, totals Totals, trace io.Writer) (err error) {
 		}
 	}()
 	w := &world{dice: dice{rand.New(rand.NewPCG(seed, 0))}, totals: totals, trace: trace, writtenAs: map[uint64]string{}}
+	w.lastYield = map[[2]*sidecar]moment{}
 	w.setUp(seed)
 	if err := w.settle(); err != nil {
 		return err
