@@ -24,7 +24,10 @@ func adoptOrphans() error {
 	if self, _ := os.Readlink("/proc/self"); self != strconv.Itoa(os.Getpid()) {
 		return errors.New("/proc does not show this process; mount the proc file system of this pid namespace")
 	}
-	return os.NewSyscallError("prctl", unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0))
+	if err := unix.Prctl(unix.PR_SET_CHILD_SUBREAPER, 1, 0, 0, 0); err != nil {
+		return fmt.Errorf("this kernel or emulator cannot track a command's descendants: PR_SET_CHILD_SUBREAPER: %w", err)
+	}
+	return nil
 }
 
 func mayHaveChildren() bool {
