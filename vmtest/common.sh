@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# What the proofs share. They source this file.
+# What the tests under QEMU share. They source this file.
 set -euo pipefail
 cd "$(dirname "${BASH_SOURCE[0]}")/.."
 

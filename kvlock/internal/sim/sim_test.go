@@ -73,9 +73,10 @@ func checkReach(t *testing.T, totals Totals) {
 }
 
 // These seeds meet what few others do: two tries of one write, of which the record shows one only in part,
-// and a waiter or a renewal whose lease is shorter than its way to the store. The last two renew at the hard end.
+// and a waiter or a renewal whose lease is shorter than its way to the store. 2596 and 3058 renew at the hard end.
+// 23323 loses a short lease after a renewal that names no TTL.
 func TestRareSeeds(t *testing.T) {
-	for _, s := range []uint64{33378, 55745, 56139, 82363, 85943, 2596, 3058} {
+	for _, s := range []uint64{33378, 55745, 56139, 82363, 85943, 2596, 3058, 23323} {
 		if err := Run(s, Totals{}, nil); err != nil {
 			t.Errorf("seed %d: %v", s, err)
 		}
