@@ -77,7 +77,11 @@ func (d *Driver) work() (again bool) {
 	case d.snapshot.err != nil:
 		d.refuseUnreadable()
 	default:
-		return d.carryOut(fold(d.admit()))
+		open := len(d.requests.open)
+		in := d.admit()
+		// admit answers some requests itself, and those that it held back behind them can now go on.
+		unblocked := in.backlog && len(d.requests.open) < open
+		return d.carryOut(fold(in)) || unblocked
 	}
 	return false
 }
