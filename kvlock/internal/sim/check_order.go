@@ -18,7 +18,7 @@ func (h *history) checkOrder() error {
 		together := append(h.beside(i, (*grant).takenUntil), &g.job.terms)
 		for _, waiter := range h.locks {
 			waits := waiter.queues() && waiter.alone() && waiter.ended > g.told && (!waiter.succeeded() || waiter.reply.Token > g.token)
-			if waits && !waiter.outrun() && waiter.reply.Reason != protocol.ReasonSuperseded && h.ahead(waiter, c) { // it may hear of that only after the grant
+			if waits && !h.outrun(waiter) && waiter.reply.Reason != protocol.ReasonSuperseded && h.ahead(waiter, c) { // it may hear of that only after the grant
 				if together = append(together, &waiter.job.terms); !together.fits() {
 					return broken("order", "%v passed %v", c, waiter)
 				}
@@ -28,10 +28,11 @@ func (h *history) checkOrder() error {
 	return nil
 }
 
-// outrun reports whether a waiter was granted the key, but each time for a lease that ended before the store's answer
+// outrun reports whether a waiter may have been granted the key, but for a lease that ended before the store's answer
 // came. It has then had its turn, although no answer shows a token.
-func (c *call) outrun() bool {
-	return c.reply.Error != nil && c.reply.Error.Code == protocol.CodeUnavailable && c.reply.Error.Field == "ttl_ms"
+func (h *history) outrun(c *call) bool {
+	blamed := c.reply.Error != nil && c.reply.Error.Code == protocol.CodeUnavailable && c.reply.Error.Field == "ttl_ms"
+	return blamed || !c.succeeded() && h.shorterThanTrip(c)
 }
 
 // ahead reports whether the promise of order holds between a waiter and a request that was granted.

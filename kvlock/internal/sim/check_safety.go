@@ -85,7 +85,7 @@ func (h *history) checkNotHeld() error {
 			continue
 		}
 		for _, g := range h.grants {
-			if c.selects(g) && g.told < c.sent && c.ended < g.validUntil-h.skew {
+			if c.selects(g) && h.heldThrough(g, c) {
 				return broken("any sidecar", "%v did not find %v", c, g)
 			}
 		}
@@ -129,7 +129,7 @@ func (h *history) checkStatus() error {
 		}
 		for _, g := range h.grants {
 			shown := slices.ContainsFunc(c.reply.Holders, func(o protocol.Holder) bool { return o.Token == g.token && o.Ended == "" })
-			if shown && g.goneBy < c.sent || !shown && g.told < c.sent && c.ended < g.validUntil-h.skew {
+			if shown && g.goneBy < c.sent || !shown && h.heldThrough(g, c) {
 				return broken("status", "%v is wrong about %v", c, g)
 			}
 		}

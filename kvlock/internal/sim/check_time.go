@@ -47,7 +47,11 @@ func (h *history) leaseTooShort(c *call) bool {
 	if blamed && h.healthy(c.open()) {
 		h.totals["lock: too short for its link"]++
 	}
-	return blamed && (c.LeaseLength() <= 2*h.latency[c.conn.sidecar.host]+ms || !h.healthy(c.open()))
+	return blamed && (h.shorterThanTrip(c) || !h.healthy(c.open()))
+}
+
+func (h *history) shorterThanTrip(c *call) bool {
+	return c.LeaseLength() <= 2*h.latency[c.conn.sidecar.host]+ms
 }
 
 // checkHandOver is promise 3, for every way in which room is made: a waiter that has room does not wait on.
@@ -86,7 +90,7 @@ func (h *history) keptWaiting(window span) *call {
 	}
 	still := len(holders) == 0 && !slices.ContainsFunc(h.locks, func(c *call) bool { return window.overlaps(span{c.ended, c.ended}) })
 	for _, waiter := range h.locks {
-		if waiter.waitsThrough(window) && (still || dead == nil && slices.Concat(holders, h.competitors(waiter, window)).fits()) {
+		if waiter.waitsThrough(window) && !h.outrun(waiter) && (still || dead == nil && slices.Concat(holders, h.competitors(waiter, window)).fits()) {
 			return waiter
 		}
 	}

@@ -97,6 +97,14 @@ func (h *history) bound(g *grant) {
 	}
 }
 
+// heldThrough reports whether the answers before a call promised the grant until that call had ended. Later answers do not
+// count: a renewal that is on its way as a lease ends still extends it, though others have seen the lease as over.
+func (h *history) heldThrough(g *grant, c *call) bool {
+	return c.ended < g.validUntil-h.skew && slices.ContainsFunc(g.calls, func(earlier *call) bool {
+		return earlier.ended < c.sent && c.ended < max(earlier.promised(), h.watchedUntil(earlier, g))-h.skew
+	})
+}
+
 // watchedUntil returns until when a client that asked for events may take silence to mean that it holds.
 func (h *history) watchedUntil(c *call, g *grant) moment {
 	if !c.Events {
