@@ -36,13 +36,21 @@ func (h *history) leaseOverBy(g *grant) (over moment) {
 			over = max(over, min(c.conn.ended, h.now)+g.job.longestLease()+h.grown(2100*ms, 0))
 		}
 	}
-	if len(binders) == 1 && binders[0].reply.Token == g.token {
+	if len(binders) == 1 && binders[0].reply.Token == g.token && !h.mayHaveLetGo(binders[0], g) {
 		c := binders[0].conn
 		if unlocked := h.healthyFrom(c.ended) + h.prompt(); c.closed && c.sidecar.leaving > unlocked {
 			over = min(over, unlocked)
 		}
 	}
 	return over
+}
+
+// mayHaveLetGo reports whether a sidecar may have taken a bound grant as ended, because it was cut off while
+// another sidecar renewed it. Closing the connection then unlocks nothing.
+func (h *history) mayHaveLetGo(binder *call, g *grant) bool {
+	return slices.ContainsFunc(g.calls, func(c *call) bool {
+		return c.Op == protocol.OpRenew && c.conn.sidecar != binder.conn.sidecar && !h.healthy(span{c.sent, binder.conn.ended})
+	})
 }
 
 func (h *history) holdOverBy(g *grant) moment {
