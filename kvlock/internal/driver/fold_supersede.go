@@ -12,9 +12,9 @@ import (
 // name in the record, and the others leave the queue.
 func (p *plan) foldSupersede() {
 	waiting := slices.DeleteFunc(slices.Clone(p.contenders.superseding), func(c *contender) bool { return p.served[c] })
-	for _, c := range waiting {
+	for _, c := range p.afterLastGranted() {
 		lease, arrived := c.requests[0].lease, p.node.Clock.At(c.arrived)
-		if !c.named && !c.tooLateToSupersede(p.now) && !p.draft.Overtaken(lease, arrived) {
+		if !p.served[c] && !c.named && !c.tooLateToSupersede(p.now) && !p.draft.Overtaken(lease, arrived) {
 			p.draft.Supersede(lease, 0, arrived)
 			p.named, p.write = c, true
 		}
@@ -30,6 +30,18 @@ func (p *plan) foldSupersede() {
 			p.dismiss(c, (*Request).placeLost)
 		}
 	}
+}
+
+// afterLastGranted returns the contenders with supersede that may still become the newest. One that finds its own grant
+// in the record has replaced all that came before it, although the store never answered that write.
+func (p *plan) afterLastGranted() []*contender {
+	all := p.contenders.superseding
+	for i, c := range slices.Backward(all) {
+		if p.served[c] && c.grant.mayExist() {
+			return all[i+1:]
+		}
+	}
+	return all
 }
 
 // tooLateToSupersede reports whether a newer request could have come and gone, and its record with it, before

@@ -130,6 +130,8 @@ var outerBugs = []outerBug{
 		"case r.ticket.unsure && !same:", "case false:"}, simPackage, "TestScenarios"},
 	{bug{"a repeated lock trusts a stale read of its ticket", "kvlock/internal/driver/fold_tickets.go",
 		"if r.Ticket || found.Ticket == nil {", "if found.Ticket == nil {"}, simPackage, "TestScenarios"},
+	{bug{"an older request outlives a newer one whose grant got no answer", "kvlock/internal/driver/fold_supersede.go",
+		"return all[i+1:]", "_ = i"}, simPackage, "TestScenarios"},
 	{bug{"an outage uses up a ticket's claim time", "kvlock/internal/driver/fold_turns.go",
 		"p.draft.RestartTurns(p.node.Clock.At(p.node.lastOutage))", ""}, simPackage, "TestScenarios"},
 	{bug{"a client that gives up unlocks the lease of a retry", "sidecar/client/giveup.go",
