@@ -35,6 +35,7 @@ type sidecar struct {
 	tickets rules.TicketCounts
 
 	hintsHeard, hintPauses int
+	unanswered             []moment // when it gave up on a read or a write
 
 	host     int
 	drift    int64 // of its clock, in parts per million
@@ -182,6 +183,9 @@ func (s *sidecar) start(k *runningDriver, io driver.IO) {
 	s.net.start(s, k.Key, io, func(result driver.Result) {
 		s.do(func() {
 			s.freeIO++
+			if result.Outcome == driver.Unknown {
+				s.unanswered = append(s.unanswered, s.time.now)
+			}
 			k.Done(s.clock(), result)
 			s.stepBlocked()
 			s.step(k)

@@ -76,8 +76,9 @@ func checkReach(t *testing.T, totals Totals) {
 // and a waiter or a renewal whose lease is shorter than its way to the store. 2596 and 3058 renew at the hard end.
 // 23323 loses a short lease after a renewal that names no TTL. 76222 asks for the status as a renewal lands at the lease's end.
 // 116683 and 156823 have a waiter whose grant runs out on its way back. 226953 renews a bound grant whose sidecar is cut off.
+// In 302469 and 325557 a sidecar sees nothing of a failover.
 func TestRareSeeds(t *testing.T) {
-	for _, s := range []uint64{33378, 55745, 56139, 82363, 85943, 2596, 3058, 23323, 76222, 116683, 156823, 226953} {
+	for _, s := range []uint64{33378, 55745, 56139, 82363, 85943, 2596, 3058, 23323, 76222, 116683, 156823, 226953, 302469, 325557} {
 		if err := Run(s, Totals{}, nil); err != nil {
 			t.Errorf("seed %d: %v", s, err)
 		}
