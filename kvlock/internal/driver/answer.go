@@ -66,10 +66,10 @@ func (d *Driver) succeed(v *verdict, trip time.Duration) {
 	r, reply, now := v.request, v.reply, d.timer.now
 	reply.Remaining, reply.Waited = protocol.MillisOf(v.validUntil.Sub(now)), r.waited(now)
 	// A renewal also has nothing left just before its hard end, and then its TTL is not to blame.
-	shortRenewal := v.kind == renewed && r.TTL != 0 && r.TTL.Duration() <= trip
+	shortRenewal := v.kind == renewed && v.ttl <= trip
 	if reply.Remaining <= 0 && (v.kind == granted || v.kind == collected && r.Ticket || shortRenewal) {
 		if r.lateGrants++; r.lateGrants == maxLateGrants {
-			d.answer(r, leaseTooShort(r, trip))
+			d.answer(r, leaseTooShort(r, v.ttl, trip))
 		}
 	}
 	if reply.Remaining <= 0 || d.node.rolledBack || v.kind == granted && r.contender.tooLateToSupersede(now) {
@@ -92,14 +92,14 @@ func (d *Driver) succeed(v *verdict, trip time.Duration) {
 	}
 }
 
-func leaseTooShort(r *Request, trip time.Duration) protocol.Reply {
+func leaseTooShort(r *Request, ttl, trip time.Duration) protocol.Reply {
 	field := "ttl_ms"
-	if r.LeaseLength() == r.MaxDuration.Duration() {
+	if ttl == r.MaxDuration.Duration() {
 		field = "max_duration_ms"
 	}
 	return r.failure(protocol.CodeUnavailable, field, fmt.Sprintf(
 		"a write to the store takes %v from this sidecar, so a lease of %v is over before it can be granted; ask for a longer %s",
-		trip.Round(time.Millisecond), r.LeaseLength(), field))
+		trip.Round(time.Millisecond), ttl, field))
 }
 
 // keepOut acts on a refusal: the request is now queued, will try again, or has timed out.

@@ -1,6 +1,8 @@
 package driver
 
 import (
+	"time"
+
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
@@ -74,6 +76,7 @@ type verdict struct {
 	request    *Request
 	reply      protocol.Reply
 	validUntil clock.Instant // of a lease
+	ttl        time.Duration
 	removal    *removal
 
 	asking    asking // with pending
@@ -159,7 +162,7 @@ func (p *plan) succeed(kind verdictKind, r *Request, h *record.Holder) {
 		reply.Previous = rules.ShowPrevious(h.Previous)
 	}
 	p.write = true
-	p.verdicts = append(p.verdicts, verdict{kind: kind, request: r, reply: reply, validUntil: p.now.Add(p.draft.Remaining(h))})
+	p.verdicts = append(p.verdicts, verdict{kind: kind, request: r, reply: reply, validUntil: p.now.Add(p.draft.Remaining(h)), ttl: h.TTL.Duration()})
 }
 
 func (p *plan) reply(r *Request, reply protocol.Reply) {
