@@ -51,7 +51,11 @@ func (h *history) leaseTooShort(c *call) bool {
 }
 
 func (h *history) shorterThanTrip(c *call) bool {
-	return c.LeaseLength() <= 2*h.latency[c.conn.sidecar.host]+ms
+	trip := 2*h.latency[c.conn.sidecar.host] + ms
+	if c.Op == protocol.OpRenew && c.TTL == 0 { // it keeps the TTL of an earlier request
+		return slices.ContainsFunc(c.job.calls, func(other *call) bool { return other.TTL != 0 && other.TTL.Duration() <= trip })
+	}
+	return c.LeaseLength() <= trip
 }
 
 // checkHandOver is promise 3, for every way in which room is made: a waiter that has room does not wait on.

@@ -72,13 +72,19 @@ func checkReach(t *testing.T, totals Totals) {
 	t.Logf("%d seeds:%s", *seeds, &table)
 }
 
-// These seeds meet what few others do: two tries of one write, of which the record shows one only in part,
-// and a waiter or a renewal whose lease is shorter than its way to the store. 2596 and 3058 renew at the hard end.
-// 23323 loses a short lease after a renewal that names no TTL. 76222 asks for the status as a renewal lands at the lease's end.
-// 116683 and 156823 have a waiter whose grant runs out on its way back. 226953 renews a bound grant whose sidecar is cut off.
-// In 302469 and 325557 a sidecar sees nothing of a failover.
+// These seeds meet what few others do.
 func TestRareSeeds(t *testing.T) {
-	for _, s := range []uint64{33378, 55745, 56139, 82363, 85943, 2596, 3058, 23323, 76222, 116683, 156823, 226953, 302469, 325557} {
+	for _, s := range []uint64{
+		33378, 55745, 56139, 82363, 85943, // two tries of one write that the record shows only in part, and leases shorter than their trip
+		2596, 3058, // a renewal at the hard end
+		23323, 457543, // a renewal of a short lease that names no TTL
+		76222,          // a status as a renewal lands at the lease's end
+		116683, 156823, // a waiter whose grant runs out on its way back
+		226953,         // a renewal of a bound grant whose sidecar is cut off
+		302469, 325557, // a sidecar that sees nothing of a failover
+		458481, // a repeat that collects a ticket while its workflow sleeps
+		469910, // a dead sidecar's grant of the default TTL
+	} {
 		if err := Run(s, Totals{}, nil); err != nil {
 			t.Errorf("seed %d: %v", s, err)
 		}

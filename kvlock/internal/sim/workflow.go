@@ -145,7 +145,7 @@ func (f *workflow) doze() {
 		asleep, f.wake, f.news = false, nil, false
 		f.busy--
 		f.step(request, func(sent *call) {
-			if byTimer && f.sleep == lastResort && sent.succeeded() && !sent.reply.Repeated {
+			if byTimer && f.sleep == lastResort && sent.succeeded() && !sent.reply.Repeated && sent.reply.Queued.Duration() > lastResort/2 {
 				f.overslept = sent.sent
 			}
 			f.answered(sent)
