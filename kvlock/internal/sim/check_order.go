@@ -32,7 +32,7 @@ func (h *history) checkOrder() error {
 // came. It has then had its turn, although no answer shows a token.
 func (h *history) outrun(c *call) bool {
 	blamed := c.reply.Error != nil && c.reply.Error.Code == protocol.CodeUnavailable && c.reply.Error.Field == "ttl_ms"
-	return blamed || !c.succeeded() && h.shorterThanTrip(c)
+	return blamed || h.shorterThanTrip(c)
 }
 
 // ahead reports whether the promise of order holds between a waiter and a request that was granted.

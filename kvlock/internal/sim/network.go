@@ -167,7 +167,12 @@ func (w *world) yield(from *sidecar, key string, yield driver.Yield) {
 		if w.hears(s, key) { // NATS keeps the order of one sender's messages
 			link := [2]*sidecar{from, s}
 			w.lastYield[link] = max(w.lastYield[link], w.now+sent+w.delay(s))
-			w.after(w.lastYield[link]-w.now, func() { s.hear(key, func(d *driver.Driver) { d.Yield(s.clock(), yield) }) })
+			subscriber := s.keys[key]
+			w.after(w.lastYield[link]-w.now, func() {
+				if s.keys[key] == subscriber { // a later driver has a subscription of its own
+					s.hear(key, func(d *driver.Driver) { d.Yield(s.clock(), yield) })
+				}
+			})
 		}
 	}
 }

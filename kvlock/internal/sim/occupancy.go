@@ -33,7 +33,7 @@ func (h *history) leaseOverBy(g *grant) (over moment) {
 	for _, c := range g.job.calls {
 		if c.mayBind(g) {
 			binders = append(binders, c)
-			over = max(over, min(c.conn.ended, h.now)+g.job.longestLease()+h.grown(2100*ms, 0))
+			over = max(over, h.noticedEnd(c.conn)+g.job.longestLease()+h.grown(2100*ms, 0))
 		}
 	}
 	if len(binders) == 1 && binders[0].reply.Token == g.token && !h.mayHaveLetGo(binders[0], g) {
@@ -45,11 +45,22 @@ func (h *history) leaseOverBy(g *grant) (over moment) {
 	return over
 }
 
-// mayHaveLetGo reports whether a sidecar may have taken a bound grant as ended, because it was cut off while
-// another sidecar renewed it. Closing the connection then unlocks nothing.
+// noticedEnd returns when a sidecar stopped renewing for a connection. One that was paused may renew once more first.
+func (h *history) noticedEnd(c *conn) moment {
+	at := min(c.ended, h.now)
+	for _, paused := range h.pauses(c.sidecar) {
+		if paused.overlaps(span{at, at}) {
+			at = paused.to
+		}
+	}
+	return at
+}
+
+// mayHaveLetGo reports whether a sidecar may have taken a bound grant as ended, because it was cut off, although
+// the client renewed it. Closing the connection then unlocks nothing.
 func (h *history) mayHaveLetGo(binder *call, g *grant) bool {
 	return slices.ContainsFunc(g.calls, func(c *call) bool {
-		return c.Op == protocol.OpRenew && c.conn.sidecar != binder.conn.sidecar && !h.healthy(span{c.sent, binder.conn.ended})
+		return c != binder && c.Op == protocol.OpRenew && !h.healthy(span{binder.ended, binder.conn.ended})
 	})
 }
 

@@ -78,11 +78,13 @@ func TestRareSeeds(t *testing.T) {
 		33378, 55745, 56139, 82363, 85943, // two tries of one write that the record shows only in part, and leases shorter than their trip
 		2596, 3058, // a renewal at the hard end
 		23323, 457543, // a renewal of a short lease that names no TTL
-		76222,          // a status as a renewal lands at the lease's end
-		116683, 156823, // a waiter whose grant runs out on its way back
-		226953,         // a renewal of a bound grant whose sidecar is cut off
+		76222,                  // a status as a renewal lands at the lease's end
+		116683, 156823, 594803, // a waiter whose grant runs out on its way back
+		226953, 604548, // a renewal of a bound grant whose sidecar is cut off
 		302469, 325557, // a sidecar that sees nothing of a failover
 		458481, // a repeat that collects a ticket while its workflow sleeps
+		618158, // a paused sidecar that renews for a connection that it has lost
+		658214, // a request to yield that is on its way as a driver is dropped
 		469910, // a dead sidecar's grant of the default TTL
 	} {
 		if err := Run(s, Totals{}, nil); err != nil {
