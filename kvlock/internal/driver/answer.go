@@ -65,9 +65,9 @@ func (d *Driver) act(v *verdict, p *plan, view func() *rules.Draft) {
 func (d *Driver) succeed(v *verdict, trip time.Duration) {
 	r, reply, now := v.request, v.reply, d.timer.now
 	reply.Remaining, reply.Waited = protocol.MillisOf(v.validUntil.Sub(now)), r.waited(now)
-	// A renewal also has nothing left just before its hard end, and then its TTL is not to blame.
-	shortRenewal := v.kind == renewed && v.ttl <= trip
-	if reply.Remaining <= 0 && (v.kind == granted || v.kind == collected && r.Ticket || shortRenewal) {
+	// An older grant also has nothing left just before its end, and then its TTL is not to blame.
+	tooShort := protocol.MillisOf(v.ttl-trip) <= 0
+	if reply.Remaining <= 0 && (v.kind == granted || tooShort && (v.kind == renewed || v.kind == collected && r.Ticket)) {
 		if r.lateGrants++; r.lateGrants == maxLateGrants {
 			d.answer(r, leaseTooShort(r, v.ttl, trip))
 		}

@@ -85,6 +85,7 @@ func TestRareSeeds(t *testing.T) {
 		458481, // a repeat that collects a ticket while its workflow sleeps
 		618158, // a paused sidecar that renews for a connection that it has lost
 		658214, // a request to yield that is on its way as a driver is dropped
+		686351, // a repeat of a ticket in the last moment of its grant
 		469910, // a dead sidecar's grant of the default TTL
 	} {
 		if err := Run(s, Totals{}, nil); err != nil {
