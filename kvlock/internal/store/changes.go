@@ -6,6 +6,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 
 	"github.com/natslock/natslock/kvlock/internal/keyname"
@@ -40,9 +41,9 @@ func (s *Store) valuesAfter(ctx context.Context, filter string, revision uint64,
 		return nil
 	}
 	config := jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: revision + 1}
-	return consume(ctx, stream, s.keyPrefix+filter, config, func(message jetstream.Msg, metadata *jetstream.MsgMetadata) {
-		stored := Stored{Name: strings.TrimPrefix(message.Subject(), s.keyPrefix), Value: message.Data(), Revision: metadata.Sequence.Stream}
-		if seconds, err := strconv.Atoi(message.Headers().Get(jetstream.MsgTTLHeader)); err == nil {
+	return s.consume(ctx, stream, s.keyPrefix+filter, config, func(message *nats.Msg, metadata *nats.MsgMetadata) {
+		stored := Stored{Name: strings.TrimPrefix(message.Subject, s.keyPrefix), Value: message.Data, Revision: metadata.Sequence.Stream}
+		if seconds, err := strconv.Atoi(message.Header.Get(jetstream.MsgTTLHeader)); err == nil {
 			stored.Expires = metadata.Timestamp.Add(time.Duration(seconds) * time.Second)
 		}
 		visit(stored)

@@ -1,10 +1,13 @@
 package store
 
 import (
+	"context"
 	"fmt"
+	"sync"
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go"
 	"github.com/nats-io/nats.go/jetstream"
 )
 
@@ -32,7 +35,10 @@ func TestKeysOfALargeBucketComeOverASlowLink(t *testing.T) {
 func TestReadingSubjectsEndsWhenTheRestHaveGone(t *testing.T) {
 	s, _ := openBehindLink(t)
 	fill(t, s)
-	stream := s.state.Load().stream
+	stream, err := s.js.Stream(t.Context(), s.streamName())
+	if err != nil {
+		t.Fatal(err)
+	}
 	consumer, err := stream.CreateConsumer(t.Context(), jetstream.ConsumerConfig{AckPolicy: jetstream.AckNonePolicy})
 	if err != nil {
 		t.Fatal(err)
@@ -40,7 +46,49 @@ func TestReadingSubjectsEndsWhenTheRestHaveGone(t *testing.T) {
 	if err := stream.Purge(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	if err := readAll(t.Context(), consumer, func(m jetstream.Msg, _ *jetstream.MsgMetadata) { t.Errorf("%s was read", m.Subject()) }); err != nil {
-		t.Error(err)
+	r := reader{store: s, stream: stream, filter: s.keyPrefix + "*", next: 1, visit: func(m *nats.Msg, _ *nats.MsgMetadata) { t.Errorf("%s was read", m.Subject) }}
+	if err := r.pull(t.Context(), consumer.CachedInfo()); err != nil {
+		t.Fatal(err)
+	}
+	if done, err := r.done(t.Context()); !done || err != nil {
+		t.Errorf("got %v and %v, want it to be done", done, err)
+	}
+}
+
+func TestReadingGoesOnWhenTheConsumersReplicaIsBehind(t *testing.T) {
+	s, _ := openBehindLink(t)
+	fill(t, s)
+	stream, err := s.js.Stream(t.Context(), s.streamName())
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := reader{store: s, stream: stream, filter: s.keyPrefix + "*", next: stream.CachedInfo().State.LastSeq, atEnd: true}
+	if done, err := r.done(t.Context()); done || err != nil {
+		t.Errorf("got %v and %v, although the last key is unread", done, err)
+	}
+}
+
+func TestKeysHasTheKeysThatAreWrittenMeanwhile(t *testing.T) {
+	s, _ := openBehindLink(t)
+	fill(t, s)
+	busy := []string{"x", "y", "z"}
+	ctx, stop := context.WithCancel(t.Context())
+	var writers, started sync.WaitGroup
+	defer writers.Wait()
+	defer stop()
+	for _, key := range busy {
+		started.Add(1)
+		writers.Go(func() {
+			revision, err := s.Write(ctx, Write{Key: key, Value: []byte("v"), TTL: time.Hour})
+			for started.Done(); err == nil; {
+				revision, err = s.Write(ctx, Write{Key: key, Value: []byte("v"), TTL: time.Hour, Expect: revision})
+			}
+		})
+	}
+	started.Wait()
+	for range 200 {
+		if keys, err := s.Keys(t.Context(), func(string) bool { return true }); err != nil || fmt.Sprint(keys) != "[a b c x y z]" {
+			t.Fatalf("got %v and %v", keys, err)
+		}
 	}
 }

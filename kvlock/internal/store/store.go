@@ -45,6 +45,7 @@ type Store struct {
 
 	keyPrefix   string // of the subjects in the stream
 	writePrefix string // the same, as it reaches the bucket's domain from anywhere
+	apiPrefix   string
 
 	state       atomic.Pointer[state]
 	batcher     batcher
@@ -73,10 +74,11 @@ func New(nc *nats.Conn, bucket, domain string) (s *Store, err error) {
 	s.openBatches = make(chan struct{}, maxOpenBatches)
 	s.batcher.store, s.usage.wantsRefresh = s, make(chan struct{}, 1)
 	if domain == "" {
-		s.writePrefix = s.keyPrefix
+		s.apiPrefix, s.writePrefix = jetstream.DefaultAPIPrefix, s.keyPrefix
 		s.js, err = jetstream.New(nc)
 	} else {
-		s.writePrefix = "$JS." + domain + ".API." + s.keyPrefix
+		s.apiPrefix = "$JS." + domain + ".API."
+		s.writePrefix = s.apiPrefix + s.keyPrefix
 		s.js, err = jetstream.NewWithDomain(nc, domain)
 	}
 	return s, err

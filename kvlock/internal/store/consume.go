@@ -1,0 +1,123 @@
+package store
+
+// A consumer's count of pending messages runs low, even to 0, while keys are being written. The client library ends a
+// fetch by that count, or drops what takes over a second to arrive. So this file sends the pull requests itself.
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"fmt"
+	"time"
+
+	"github.com/nats-io/nats.go"
+	"github.com/nats-io/nats.go/jetstream"
+)
+
+const (
+	maxPullBatch        = 4096
+	maxPullValues       = 256                    // few enough that large records do not crowd out the answers to writes
+	pullExpiry          = 250 * time.Millisecond // the server ends a pull after this long
+	maxPullTime         = time.Minute            // for all of a pull's messages to arrive
+	consumerIdleTimeout = 10 * time.Second       // the server removes a consumer that has been left unused for this long
+
+	statusAtEnd, statusExpired = "404", "408"
+)
+
+var errKeysLost = errors.New("some of the bucket's keys were lost on the way")
+
+// consume visits the messages that match a filter, in order, through a consumer of its own. It visits every subject
+// that has a message from start to end, however often that is replaced.
+func (s *Store) consume(ctx context.Context, stream jetstream.Stream, filter string, config jetstream.ConsumerConfig, visit func(*nats.Msg, *nats.MsgMetadata)) error {
+	r := reader{store: s, stream: stream, filter: filter, visit: visit, next: max(config.OptStartSeq, 1)}
+	if done, err := r.done(ctx); done || err != nil {
+		return err
+	}
+	config.AckPolicy, config.MemoryStorage, config.Replicas, config.InactiveThreshold = jetstream.AckNonePolicy, true, 1, consumerIdleTimeout
+	config.FilterSubjects = []string{filter} // a single FilterSubject would become part of the request's subject, which permissions name
+	consumer, err := stream.CreateConsumer(ctx, config)
+	if hasCode(err, codeNoTier) {
+		config.Replicas = stream.CachedInfo().Config.Replicas
+		consumer, err = stream.CreateConsumer(ctx, config)
+	}
+	if err != nil {
+		return err
+	}
+	defer func() { _ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name) }()
+	for {
+		if err := r.pull(ctx, consumer.CachedInfo()); err != nil {
+			return err
+		}
+		if done, err := r.done(ctx); done || err != nil {
+			return err
+		}
+	}
+}
+
+// reader is how far consume has come.
+type reader struct {
+	store  *Store
+	stream jetstream.Stream
+	filter string
+	visit  func(*nats.Msg, *nats.MsgMetadata)
+
+	next  uint64 // the first revision that has not been read
+	seen  uint64 // how many messages have
+	atEnd bool   // the consumer's server had no more when the last pull ended
+}
+
+// done asks the leader what is left, as the consumer may be on a replica that is behind.
+func (r *reader) done(ctx context.Context) (bool, error) {
+	lastAtStart := r.stream.CachedInfo().State.LastSeq
+	if r.atEnd && r.next > lastAtStart {
+		return true, nil
+	}
+	unread, err := r.stream.GetMsg(ctx, r.next, jetstream.WithGetMsgSubject(r.filter))
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return true, nil
+	}
+	return err == nil && r.atEnd && unread.Sequence > lastAtStart, err
+}
+
+// pull reads one batch, or fewer messages if the server reaches the stream's end.
+func (r *reader) pull(ctx context.Context, consumer *jetstream.ConsumerInfo) error {
+	ctx, cancel := context.WithTimeout(ctx, maxPullTime)
+	defer cancel()
+	batch := maxPullValues
+	if consumer.Config.HeadersOnly {
+		batch = maxPullBatch
+	}
+	batch = min(batch, cmp.Or(consumer.Config.MaxRequestBatch, batch)) // the server's max_request_batch, if it has one
+	nc := r.store.nc
+	messages, err := nc.SubscribeSync(nc.NewInbox())
+	if err != nil {
+		return err
+	}
+	defer func() { _ = messages.Unsubscribe() }()
+	subject := r.store.apiPrefix + "CONSUMER.MSG.NEXT." + consumer.Stream + "." + consumer.Name
+	request := fmt.Appendf(nil, `{"batch":%d,"expires":%d,"no_wait":true}`, batch, pullExpiry)
+	if err := errors.Join(messages.SetPendingLimits(-1, -1), nc.PublishRequest(subject, messages.Subject, request)); err != nil {
+		return err
+	}
+	r.atEnd = false
+	for range batch {
+		message, err := messages.NextMsgWithContext(ctx)
+		if err != nil {
+			return err
+		}
+		if message.Reply == "" { // it is no stored message, but says why the pull is over
+			status := message.Header.Get("Status")
+			if r.atEnd = status == statusAtEnd; r.atEnd || status == statusExpired {
+				return nil
+			}
+			return fmt.Errorf("the server ended a read of the bucket's keys: %s %s", status, message.Header.Get("Description"))
+		}
+		metadata, err := message.Metadata()
+		if r.seen++; err != nil || metadata.Sequence.Consumer != r.seen {
+			return errKeysLost
+		}
+		r.next = metadata.Sequence.Stream + 1
+		r.visit(message, metadata)
+	}
+	return nil
+}
