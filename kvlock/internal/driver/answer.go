@@ -30,7 +30,8 @@ func (d *Driver) answerFromRead(p *plan) (acted, needRead bool) {
 		if r.due <= d.timer.now {
 			since = r.due
 		} else if p.queueChange == rules.CanWait && r.queues() {
-			continue // it is told that it waits once the record says so
+			d.timer.wakeBy(r.due) // it is told that it waits once the record says so, unless its wait is over first
+			continue
 		}
 		if !d.freshSince(since) {
 			needRead = true

@@ -38,7 +38,7 @@ func (d *Driver) Adopt() {
 // Forget frees the memory of an idle driver that is kept only for its wake-up time.
 func (d *Driver) Forget() {
 	d.snapshot.forget()
-	d.awaits, d.store.writes, d.store.contested = awaits{}, 0, false
+	d.awaits, d.yields, d.store.writes, d.store.contested = awaits{}, yields{}, 0, false
 }
 
 func (d *Driver) reviewDuty() {
