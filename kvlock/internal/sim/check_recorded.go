@@ -69,7 +69,11 @@ func (h *history) explainsEnd(g *grant, e recorded) bool {
 	}
 	switch e.How {
 	case record.Released:
-		return removedBy(protocol.OpUnlock)
+		return removedBy(protocol.OpUnlock) || slices.ContainsFunc(h.calls, func(r *call) bool {
+			// An unlock that got no answer from the store may find only the force that ended its minimum hold since.
+			return r.Op == protocol.OpUnlock && r.sent <= e.at && r.selects(g) && g.job.terms.MinHold > 0 &&
+				r.reply.Ended == protocol.EndedForced && !h.healthy(r.open())
+		})
 	case record.Forced:
 		return removedBy(protocol.OpForceUnlock)
 	case record.Disconnected:

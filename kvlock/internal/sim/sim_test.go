@@ -82,10 +82,13 @@ func TestRareSeeds(t *testing.T) {
 		116683, 156823, 594803, // a waiter whose grant runs out on its way back
 		226953, 604548, // a renewal of a bound grant whose sidecar is cut off
 		302469, 325557, // a sidecar that sees nothing of a failover
-		458481, // a repeat that collects a ticket while its workflow sleeps
-		618158, // a paused sidecar that renews for a connection that it has lost
-		658214, // a request to yield that is on its way as a driver is dropped
+		458481,         // a repeat that collects a ticket while its workflow sleeps
+		618158,         // a paused sidecar that renews for a connection that it has lost
+		658214, 939914, // a request to yield that is on its way as a driver is dropped
 		686351, // a repeat of a ticket in the last moment of its grant
+		868922, // an unlock whose ending the record has forgotten
+		878522, // the write of an expiry that gets no answer
+		916693, // a short wait at the back of a crowd
 		469910, // a dead sidecar's grant of the default TTL
 	} {
 		if err := Run(s, Totals{}, nil); err != nil {
