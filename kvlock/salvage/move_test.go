@@ -9,6 +9,7 @@ import (
 	"log/slog"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"testing"
 	"time"
@@ -197,7 +198,7 @@ func TestSecondImportLeavesTheFirstAlone(t *testing.T) {
 	cluster := natstest.StartCluster(t)
 	target := open(t, cluster.Connect(), where)
 	stream := kit.Must(kit.Must(jetstream.New(cluster.Connect())).Stream(t.Context(), "KV_locks"))
-	isClosed := func() bool { return kit.Must(stream.Info(t.Context())).Config.SubjectTransform != nil }
+	isClosed := func() bool { return kit.Must(stream.Info(t.Context())).Config.Subjects[0] != "$KV.locks.>" }
 	slow, first, nc := &stalling{failing{Reader: bytes.NewReader(file)}, make(chan struct{})}, make(chan error, 1), cluster.Connect()
 	go func() {
 		_, err := salvage.Import(t.Context(), nc, where, slow)
@@ -214,6 +215,48 @@ func TestSecondImportLeavesTheFirstAlone(t *testing.T) {
 	awaitPing(t, target)
 	if own := lock(target, "last", "mine"); own.Token != highest {
 		t.Errorf("after the import: %+v", own)
+	}
+}
+
+func makeLeader(t *testing.T, cluster *natstest.Cluster, nc *nats.Conn, wanted *natstest.Server) {
+	natstest.WaitFor(t, wanted.NATS().Name()+" to lead", func() bool {
+		if cluster.Leader("KV_locks") == wanted {
+			return true
+		}
+		_, _ = nc.Request("$JS.API.STREAM.LEADER.STEPDOWN.KV_locks", fmt.Appendf(nil, `{"placement":{"preferred":%q}}`, wanted.NATS().Name()), time.Second)
+		return false
+	})
+}
+
+func TestAReplicaThatCatchesUpAfterAnImportHasEveryLock(t *testing.T) {
+	t.Parallel()
+	const keys = 1200 // more than one batch
+	from := natstest.Start(t).Connect()
+	lockKeys(t, open(t, from, where), keys)
+	slow := &stalling{failing{Reader: export(t, from)}, make(chan struct{})}
+
+	cluster := natstest.StartCluster(t)
+	open(t, cluster.Connect(), where).Close()
+	// The import must outlive the cut, so that spares the servers that lead, and the one that has its claim.
+	leader := cluster.Servers[slices.IndexFunc(cluster.Servers, func(s *natstest.Server) bool { return s.NATS().JetStreamIsLeader() })]
+	nc, imported := leader.Connect(), make(chan error, 1)
+	makeLeader(t, cluster, nc, leader)
+	stream := kit.Must(kit.Must(jetstream.New(nc)).Stream(t.Context(), "KV_locks"))
+	go func() {
+		_, err := salvage.Import(t.Context(), nc, where, slow)
+		imported <- err
+	}()
+	natstest.WaitFor(t, "the first batch", func() bool { return kit.Must(stream.Info(t.Context())).State.Msgs > keys/2 })
+	hasClaim := kit.Must(stream.PushConsumer(t.Context(), "natslock-import")).CachedInfo().Cluster.Leader
+	behind := cluster.Servers[slices.IndexFunc(cluster.Servers, func(s *natstest.Server) bool { return s != leader && s.NATS().Name() != hasClaim })]
+	cluster.Isolate(behind)
+	close(slow.goOn)
+	kit.Check(<-imported)
+	cluster.Heal()
+
+	makeLeader(t, cluster, nc, behind)
+	if rival := lock(open(t, nc, where), "last", "rival"); rival.Reason != protocol.ReasonHeld {
+		t.Errorf("a rival gets %+v", rival)
 	}
 }
 

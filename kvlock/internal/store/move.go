@@ -29,6 +29,7 @@ const (
 
 	maxImportBatchBytes = 4 << 20
 	moveStepTimeout     = 15 * time.Second
+	replicaPoll         = 250 * time.Millisecond
 )
 
 // Contents is the state of a bucket that is being exported or imported.
@@ -42,6 +43,11 @@ type Contents struct {
 }
 
 func (s *Store) importPrefix() string { return importRoot + s.bucket + "." }
+
+// importTransform stores what an import writes under the keys' own subjects. It matches no write of a sidecar.
+func (s *Store) importTransform() jetstream.SubjectTransformConfig {
+	return jetstream.SubjectTransformConfig{Source: s.importPrefix() + ">", Destination: s.keyPrefix + ">"}
+}
 
 // closed says why an export or import has closed the bucket, or returns "".
 func (s *Store) closed(c *jetstream.StreamConfig) string {
@@ -110,14 +116,19 @@ func (c *Claim) Close(ctx context.Context) error {
 	s := c.store
 	return c.change(ctx, func(config *jetstream.StreamConfig) {
 		config.Subjects = []string{s.importPrefix() + ">"}
-		config.SubjectTransform = &jetstream.SubjectTransformConfig{Source: config.Subjects[0], Destination: s.keyPrefix + ">"}
+		config.SubjectTransform = new(s.importTransform())
 	})
 }
 
 // Reopen gives the bucket back to the sidecars. imported is the checksum of the file, or "" if none was imported.
 func (c *Claim) Reopen(ctx context.Context, imported string) error {
 	return c.change(ctx, func(config *jetstream.StreamConfig) {
-		config.Subjects, config.SubjectTransform = []string{c.store.keyPrefix + ">"}, nil
+		config.Subjects = []string{c.store.keyPrefix + ">"}
+		// Each replica transforms a subject as it stores the write. Without the transform, one that is behind would store
+		// the imported locks where no sidecar looks. A lone server is never behind, and the first release refuses any transform.
+		if config.Replicas == 1 || imported == "" && config.Metadata[importedKey] == "" {
+			config.SubjectTransform = nil
+		}
 		if delete(config.Metadata, importingKey); imported != "" {
 			config.Metadata[importedKey] = imported
 		}
@@ -144,7 +155,7 @@ func (c *Claim) BeginImport(ctx context.Context, above uint64) (*Importer, error
 	}
 	ctx, cancel := context.WithTimeout(ctx, moveStepTimeout)
 	defer cancel()
-	stream, err := s.js.Stream(ctx, s.streamName())
+	stream, err := s.awaitReplicas(ctx)
 	if err != nil {
 		return nil, err
 	}
@@ -155,6 +166,21 @@ func (c *Claim) BeginImport(ctx context.Context, above uint64) (*Importer, error
 	// Tokens would repeat if the purge had not raised the revision, so a write proves that it has.
 	im := &Importer{store: s, domain: stream.CachedInfo().Domain, revision: last}
 	return im, errors.Join(im.Add(ctx, probeName, nil, probeTTL), im.Flush(ctx))
+}
+
+// awaitReplicas keeps an import from writing while a replica is away, as that one has not heard of the transform.
+func (s *Store) awaitReplicas(ctx context.Context) (jetstream.Stream, error) {
+	for {
+		found, err := s.fetchState(ctx)
+		if err != nil || found.info.CurrentReplicas >= found.info.Replicas {
+			return found.stream, err
+		}
+		select {
+		case <-time.After(replicaPoll):
+		case <-ctx.Done():
+			return nil, fmt.Errorf("only %d of the bucket's %d replicas are up to date; start every server of the cluster", found.info.CurrentReplicas, found.info.Replicas)
+		}
+	}
 }
 
 // Add writes a value, now or with the next Flush. A ttl of 0 is none.

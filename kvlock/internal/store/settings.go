@@ -44,7 +44,7 @@ func (s *Store) unsafe(c *jetstream.StreamConfig) (found []string) {
 		{c.AllowDirect, "allow_direct is on, so followers answer with stale records"},
 		{c.Retention != jetstream.LimitsPolicy, "the retention is not limits, so a consumer removes records"},
 		{c.Mirror != nil || len(c.Sources) > 0, "it is a mirror or has sources, whose writes have no revision check"},
-		{c.SubjectTransform != nil || !slices.Equal(c.Subjects, []string{s.keyPrefix + ">"}), "its subjects are not those of a KV bucket"},
+		{c.SubjectTransform != nil && *c.SubjectTransform != s.importTransform() || !slices.Equal(c.Subjects, []string{s.keyPrefix + ">"}), "its subjects are not those of a KV bucket"},
 		{c.NoAck || c.Sealed || c.AllowMsgCounter, "it is sealed, a counter or has no_ack, so it acknowledges no lock"},
 		{!s.sendsHints(c.RePublish), "it does not republish its records to " + s.hintRoot() + "<id>.>, so waiters are not woken"},
 	} {
