@@ -62,11 +62,12 @@ func (d *Driver) expiryWake() clock.Instant {
 
 // prepareExpiry has the record read if the driver does not have it, and gives up if the record has gone or the store stays away.
 func (d *Driver) prepareExpiry() {
-	if d.expiryDue() { // its write may get no answer, and only a later one shows who watches the next expiry
-		d.cleanup.keepTrying(d.timer.now, 0)
+	if !d.expiryDue() {
+		return
 	}
+	d.cleanup.keepTrying(d.timer.now, 0) // its write may get no answer, and only a later one shows who watches the next expiry
 	switch s := &d.snapshot; {
-	case !d.expiryDue() || d.store.inFlight != nil:
+	case d.store.inFlight != nil:
 	case d.node.Clock.At(d.timer.now).Early.Sub(d.expiry.writeAt) > minCleanupTime:
 		d.expiry = Expiry{}
 	case s.guessed:
