@@ -18,12 +18,15 @@ import (
 	"github.com/natslock/natslock/sidecar/sidecartest"
 )
 
-// loseReply runs call, and loses what it is answered up to the time that applied returns.
-func loseReply(link *natstest.Link, call func() error, applied func()) error {
+// loseReply runs call on the key "k", and loses its answer. applied waits until the store shows the call's write.
+func (r *rig) loseReply(link *natstest.Link, call func() error, applied func()) error {
+	r.uplink.Slow(50 * time.Millisecond) // so the store always shows the write well before the sidecar answers
 	link.CutFromTarget()
 	outcome := make(chan error, 1)
 	go func() { outcome <- call() }()
 	applied()
+	r.awaitAnswers("k")
+	r.uplink.Heal()
 	link.Drop()
 	link.Heal()
 	return <-outcome
@@ -42,7 +45,7 @@ func TestLockWhoseReplyIsLostGetsTheSameGrant(t *testing.T) {
 				c, link := r.breakableClient()
 				var grant client.Grant
 				var first uint64
-				r.must(loseReply(link,
+				r.must(r.loseReply(link,
 					func() (err error) { grant, err = c.Acquire(r.ctx, "k", opts); return err },
 					func() { r.await("k", 1, 0); first = r.status("k").Holders[0].Token }))
 				if grant.Token != first || !grant.Repeated {
@@ -53,11 +56,28 @@ func TestLockWhoseReplyIsLostGetsTheSameGrant(t *testing.T) {
 	}
 }
 
+// The sidecar gives back a grant whose client has hung up. That must not take away the grant of the client's repeat.
+func TestLockThatIsCutOffBeforeItsReplyEndsAsTheHolder(t *testing.T) {
+	onBoth(t, func(r *rig) {
+		c, link := r.breakableClient()
+		r.uplink.Slow(50 * time.Millisecond)
+		outcome := lockLater(r.ctx, c, client.Options{}, "k")
+		r.await("k", 1, 0)
+		link.Drop()
+		lock, err := outcome()
+		r.must(err)
+		r.awaitAnswers("k")
+		if holders := r.status("k").Holders; len(holders) != 1 || holders[0].Token != lock.Token() {
+			r.Errorf("the holders are %+v, want token %d", holders, lock.Token())
+		}
+	})
+}
+
 func TestUnlockWhoseReplyIsLostSucceeds(t *testing.T) {
 	onBoth(t, func(r *rig) {
 		c, link := r.breakableClient()
 		lock := r.lock(c, "k", client.Options{})
-		r.must(loseReply(link, func() error { return lock.Unlock(r.ctx) }, func() { r.await("k", 0, 0); r.occupy("k") }))
+		r.must(r.loseReply(link, func() error { return lock.Unlock(r.ctx) }, func() { r.await("k", 0, 0); r.occupy("k") }))
 		r.await("k", 1, 0)
 	})
 }
@@ -76,7 +96,7 @@ func TestRemovalWithoutALeaseIsNotSentTwice(t *testing.T) {
 			onBoth(t, func(r *rig) {
 				c, link := r.breakableClient()
 				r.occupy("k")
-				err := loseReply(link, func() error { _, err := remove(r, c); return err }, func() { r.await("k", 0, 0); r.occupy("k") })
+				err := r.loseReply(link, func() error { _, err := remove(r, c); return err }, func() { r.await("k", 0, 0); r.occupy("k") })
 				r.is(err, client.ErrUnavailable)
 				r.await("k", 1, 0)
 			})

@@ -174,6 +174,14 @@ func (r *rig) await(key string, holders, waiters int) {
 	})
 }
 
+// awaitAnswers returns once the sidecar has answered for the writes of key that the store shows. Until then it takes
+// a hang-up as giving up. It has one write of a key open at a time, and a status waits behind that write.
+func (r *rig) awaitAnswers(key string) {
+	r.Helper()
+	_, err := r.dial(r.sidecar.Socket).Status(r.ctx, key)
+	r.must(err)
+}
+
 // outlast returns once the lease that lock has now would have ended, and checks that it is still held.
 func (r *rig) outlast(lock *client.Lock) {
 	r.Helper()

@@ -157,7 +157,7 @@ func TestAnAwaitWhoseReplyIsLostGetsTheSameGrant(t *testing.T) {
 		release()
 		var grant client.Grant
 		var first uint64
-		r.must(loseReply(link,
+		r.must(r.loseReply(link,
 			func() (err error) { grant, err = c.Await(r.ctx, "k", "wf", time.Hour); return err },
 			func() { r.await("k", 1, 0); first = r.status("k").Holders[0].Token }))
 		if grant.Token != first || !grant.Repeated {
