@@ -5,6 +5,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/nats-io/nats-server/v2/server"
 	"github.com/nats-io/nats.go"
@@ -112,6 +113,34 @@ func TestStatusWithALimitSaysThatASidecarIsSilent(t *testing.T) {
 	equal(t, "the count", reply.WaiterCount, 40)
 	wantListed(t, a.do(look(8)), false, lost[:8])
 	wantListed(t, a.do(look(9)), true, lost[:8], found[:1])
+}
+
+// The sidecar whose acknowledgement is lost still has the new holder in its queue, until its write has timed out.
+func TestStatusDoesNotListANewHolderAsAWaiter(t *testing.T) {
+	t.Parallel()
+	server := natstest.Start(t)
+	link := natstest.StartLink(t, server.Addr())
+	far := open(t, natstest.Connect(t, link.URL(), nats.ReconnectWait(time.Millisecond), nats.ReconnectJitter(0, 0)), kvlock.Options{})
+	near := open(t, server.Connect(), kvlock.Options{})
+	far.must(lock("k", "holder"))
+	line := far.enqueue(protocol.Request{}, numbered("w", 20)...)
+	link.CutFromTarget()
+	far.connect().send(unlock("k", "holder"))
+	natstest.WaitFor(t, "the hand-off", func() bool { return near.status("k").WaiterCount == len(line)-1 })
+	short, full := far.connect().send(look(0)), far.connect().send(look(100))
+	link.Drop()
+	link.Heal()
+	natstest.WaitFor(t, "the reconnect", func() bool { return far.nc.Stats().Reconnects > 0 && far.nc.Flush() == nil })
+
+	check := func(reply protocol.Reply, waiters []string) {
+		t.Helper()
+		wantListed(t, reply, false, waiters)
+		equal(t, "the count", reply.WaiterCount, len(line)-1)
+		equal(t, "the holder", reply.Holders[0].Owner, line[0])
+	}
+	check(near.do(look(100)), line[1:])
+	check(full.next(), line[1:])
+	check(short.next(), line[1:9])
 }
 
 func TestStatusWithALimitFitsInAMessage(t *testing.T) {

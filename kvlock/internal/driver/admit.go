@@ -77,13 +77,6 @@ func (d *Driver) listsCancel(r *Request, k kind) bool {
 	return r.Op == protocol.OpCancel || r.cancels() != "" && stored.ByLease(r.lease) == nil
 }
 
-// view returns the key as it stands, with this sidecar's waiters as they are now.
-func (d *Driver) view() *rules.Draft {
-	view := d.node.draft(d.snapshot.record, d.timer.now)
-	view.SetQueue(d.contenders.stored(d.node, nil))
-	return view
-}
-
 // lazyView works out the view, and its status, at most once and only if some request needs them.
 type lazyView struct {
 	driver *Driver
@@ -93,7 +86,7 @@ type lazyView struct {
 
 func (v *lazyView) get() *rules.Draft {
 	if v.draft == nil {
-		v.draft = v.driver.view()
+		v.draft = v.driver.View(rules.MaxListed)
 	}
 	return v.draft
 }

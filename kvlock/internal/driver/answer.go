@@ -153,7 +153,7 @@ func (d *Driver) answerOverdue(r *Request) {
 		d.cancelAmong(slices.Concat(d.mayBeWaiting(lease), d.requests.inbox), lease, r)
 	}
 	if r.started && r.contender != nil && !r.contender.grant.mayExist() {
-		if view := d.view(); view.ByLease(r.lease) == nil && !view.AdmitsSoon(r.requester(), rules.First) {
+		if view := d.View(rules.MaxListed); view.ByLease(r.lease) == nil && !view.AdmitsSoon(r.requester(), rules.First) {
 			d.answer(r, d.refusal(r, view, timedOut))
 		}
 	}

@@ -162,12 +162,25 @@ func (cs *contenders) before(rank record.Rank, served map[*contender]bool) (coun
 	return count
 }
 
-// stored returns the queue as a record has it, without the contenders in served.
-func (cs *contenders) stored(node *Node, served map[*contender]bool) record.Queue {
+// holding returns the contenders that have one of the holders' leases. They stay in the queue until this sidecar
+// has heard that its write landed, but they no longer wait.
+func (cs *contenders) holding(leases []record.Lease) map[*contender]bool {
+	found := map[*contender]bool{}
+	for _, lease := range leases {
+		if c := cs.byLease[lease]; c != nil {
+			found[c] = true
+		}
+	}
+	return found
+}
+
+// stored returns the queue as a record has it, without the contenders in served. It lists the first limit of
+// them, and counts the rest.
+func (cs *contenders) stored(node *Node, served map[*contender]bool, limit int) record.Queue {
 	queue := record.Queue{ID: node.ID, Sidecar: node.Name}
 	for c := range cs.waiting(served) {
-		if len(queue.Waiters) == rules.MaxListed {
-			queue.More, queue.MoreSince, queue.MorePriority = cs.queue.Len()-rules.MaxListed, c.Since, c.Priority
+		if len(queue.Waiters) == limit {
+			queue.More, queue.MoreSince, queue.MorePriority = cs.queue.Len()-limit, c.Since, c.Priority
 			break
 		}
 		queue.Waiters = append(queue.Waiters, c.Waiter)

@@ -126,7 +126,7 @@ func (p *plan) foldRenewals() {
 // foldQueue brings this sidecar's queue in the draft up to date. When only the back of the queue has
 // changed, it delays the write for a moment, so that the change can share a write with the next lock or unlock.
 func (p *plan) foldQueue() {
-	queue := p.draft.Shorten(p.contenders.stored(p.node, p.served))
+	queue := p.draft.Shorten(p.contenders.stored(p.node, p.served, rules.MaxListed))
 	p.hasQueue, p.queueChange = queue.Size() > 0, p.draft.SetQueue(queue)
 	switch p.queueChange {
 	case rules.Urgent:

@@ -61,22 +61,15 @@ func (d *Driver) WaitersBefore(rank record.Rank) (count int) {
 // Answered reports whether the request's answer has been put in an [Output].
 func (r *Request) Answered() bool { return r.answered }
 
-// Queue returns this sidecar's waiters. It lists the first limit of them, and counts the rest.
-func (d *Driver) Queue(limit int) record.Queue {
-	queue := record.Queue{ID: d.node.ID, Sidecar: d.node.Name}
-	for c := range d.contenders.waiting(nil) {
-		if len(queue.Waiters) == limit {
-			queue.More, queue.MoreSince, queue.MorePriority = d.contenders.queue.Len()-limit, c.Since, c.Priority
-			break
-		}
-		queue.Waiters = append(queue.Waiters, c.Waiter)
-	}
-	return queue
+// Queue returns this sidecar's waiters, as they are beside the holders of some leases. It lists the first limit
+// of them, and counts the rest.
+func (d *Driver) Queue(limit int, holders []record.Lease) record.Queue {
+	return d.contenders.stored(d.node, d.contenders.holding(holders), limit)
 }
 
-// View returns the key as the last step's status saw it, with up to limit of this sidecar's waiters. It is the caller's to change.
+// View returns the key as it stands, with up to limit of this sidecar's waiters as they are now. It is the caller's to change.
 func (d *Driver) View(limit int) *rules.Draft {
-	view := d.view()
-	view.SetQueue(d.Queue(limit))
+	view := d.node.draft(d.snapshot.record, d.timer.now)
+	view.SetQueue(d.Queue(limit, view.Leases()))
 	return view
 }

@@ -56,12 +56,12 @@ func (l *Loop) queueLooks(k *key, messages []driver.Message) {
 	l.config.Replies.Add(func() { l.config.OnLooks(view, answered) })
 }
 
-// Queue returns this sidecar's waiters for a key. It lists the first limit of them, and counts the rest.
-func (l *Loop) Queue(name string, limit int) record.Queue {
+// Queue is [driver.Driver.Queue] for any key.
+func (l *Loop) Queue(name string, limit int, holders []record.Lease) record.Queue {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if k := l.keys.byName[name]; k != nil {
-		return k.Queue(limit)
+		return k.Queue(limit, holders)
 	}
 	return record.Queue{ID: l.config.ID}
 }

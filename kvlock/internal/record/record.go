@@ -206,6 +206,16 @@ func (r *Record) ByLease(lease Lease) *Holder {
 	return r.live(func(h *Holder) bool { return h.Lease == lease })
 }
 
+// Leases returns the leases of the holders that have not ended.
+func (r *Record) Leases() (leases []Lease) {
+	for i := range r.Holders {
+		if h := &r.Holders[i]; h.Ended == "" {
+			leases = append(leases, h.Lease)
+		}
+	}
+	return leases
+}
+
 // ByToken returns the holder that has the token and has not ended, or nil.
 func (r *Record) ByToken(token uint64) *Holder {
 	return r.live(func(h *Holder) bool { return h.Token == token })

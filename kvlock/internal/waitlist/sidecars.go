@@ -28,6 +28,8 @@ const (
 type question struct {
 	Key   string `json:"key"`
 	Limit int    `json:"limit"`
+	// The asker may have read of a grant before the sidecar that wrote it has its acknowledgement.
+	Holders []record.Lease `json:"holders,omitempty"`
 }
 
 // whomToAsk returns the other sidecars that have unlisted waiters, starting with the one whose waiter is first.
@@ -59,7 +61,7 @@ func (l *Lister) answer(asked []byte) []byte {
 	if json.Unmarshal(asked, &q) != nil || q.Limit < 1 {
 		return nil
 	}
-	queue, room := l.Queue(q.Key, min(q.Limit, protocol.MaxStatusLimit)), l.Store.MaxMessageBytes()-queueOverhead
+	queue, room := l.Queue(q.Key, min(q.Limit, protocol.MaxStatusLimit), q.Holders), l.Store.MaxMessageBytes()-queueOverhead
 	for i, w := range queue.Waiters {
 		if room -= w.MaxBytes(); room < 0 {
 			queue.Waiters, queue.More, queue.MoreSince, queue.MorePriority = queue.Waiters[:i], queue.Size()-i, w.Since, w.Priority

@@ -17,7 +17,7 @@ import (
 type Lister struct {
 	ID    string // of this sidecar
 	Store *store.Store
-	Queue func(key string, limit int) record.Queue // this sidecar's own
+	Queue func(key string, limit int, holders []record.Lease) record.Queue // this sidecar's own
 }
 
 // List is a key's waiters, as far as they could be found.
@@ -60,11 +60,11 @@ func (l *Lister) List(ctx context.Context, key string, view *rules.Draft, limit 
 // fill asks all sources at once. Only this goroutine changes view, and it does not wait past ctx for the others,
 // whose calls to the connection may block for longer.
 func (l *Lister) fill(ctx context.Context, key string, view *rules.Draft, limit int) {
-	ids := l.whomToAsk(view)
+	ids, q := l.whomToAsk(view), question{Key: key, Limit: limit, Holders: view.Leases()}
 	changes, open := make(chan func(), len(ids)+1), len(ids)
 	for _, id := range ids {
 		go func() {
-			queue, ok := l.ask(ctx, id, question{Key: key, Limit: limit})
+			queue, ok := l.ask(ctx, id, q)
 			changes <- func() {
 				if ok {
 					view.SetQueue(queue)
