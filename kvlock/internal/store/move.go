@@ -170,15 +170,20 @@ func (c *Claim) BeginImport(ctx context.Context, above uint64) (*Importer, error
 
 // awaitReplicas keeps an import from writing while a replica is away, as that one has not heard of the transform.
 func (s *Store) awaitReplicas(ctx context.Context) (jetstream.Stream, error) {
+	var behind error // it names the cause also when the time runs out during a request
 	for {
 		found, err := s.fetchState(ctx)
-		if err != nil || found.info.CurrentReplicas >= found.info.Replicas {
-			return found.stream, err
+		switch {
+		case err != nil:
+			return nil, errors.Join(behind, err)
+		case found.info.CurrentReplicas >= found.info.Replicas:
+			return found.stream, nil
 		}
+		behind = fmt.Errorf("only %d of the bucket's %d replicas are up to date; start every server of the cluster", found.info.CurrentReplicas, found.info.Replicas)
 		select {
 		case <-time.After(replicaPoll):
 		case <-ctx.Done():
-			return nil, fmt.Errorf("only %d of the bucket's %d replicas are up to date; start every server of the cluster", found.info.CurrentReplicas, found.info.Replicas)
+			return nil, behind
 		}
 	}
 }
