@@ -173,7 +173,8 @@ func TestANewKeyTakesTwoWritesAndNoRead(t *testing.T) {
 	a := open(t, natstest.Start(t).Connect(), kvlock.Options{OnEnded: func(how protocol.Ending, _ time.Duration) { ended.Store(how) }})
 	a.must(lock("k", "me"))
 	a.must(unlock("k", "me"))
-	equal(t, "stats", a.Stats(), kvlock.Stats{Writes: 2})
+	natstest.WaitFor(t, "the history, which is written later", func() bool { return a.Stats().HistoryRecorded >= 2 })
+	equal(t, "stats", a.Stats(), kvlock.Stats{Writes: 2, HistoryRecorded: 2})
 	equal(t, "ending", ended.Load().(protocol.Ending), protocol.EndedReleased)
 }
 
