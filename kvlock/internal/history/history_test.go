@@ -8,6 +8,9 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats-server/v2/server"
+	"github.com/nats-io/nats.go"
+
 	"github.com/natslock/natslock/kvlock/internal/clock"
 	"github.com/natslock/natslock/kvlock/internal/record"
 	"github.com/natslock/natslock/kvlock/internal/rules"
@@ -57,6 +60,30 @@ func TestAFullBufferIsCountedAndLeavesAGap(t *testing.T) {
 	got := newest(t, r, "k")
 	if len(got) != 2 || got[0].Event != protocol.EventGap || got[0].Dropped != 3 || got[1].Token != maxBuffered {
 		t.Errorf("the newest entries are %+v, want a gap of 3 after the last that fitted", got)
+	}
+}
+
+// A denial takes a whole attempt to show, so a reader has no time for a second.
+func TestAReaderIsToldOfTheRefusalOfTheAttemptThatItArrivedIn(t *testing.T) {
+	t.Parallel()
+	denying := natstest.Start(t, func(o *server.Options) {
+		o.NoAuthUser = "u"
+		o.Users = []*server.User{{Username: "u", Permissions: &server.Permissions{Publish: &server.SubjectPermission{Deny: []string{"$JS.API.>"}}}}}
+	})
+	life, denied := context.WithCancel(t.Context()) // so that there is no second attempt
+	stream, err := NewStream(Config{Conn: denying.Connect(nats.ErrorHandler(func(*nats.Conn, *nats.Subscription, error) { denied() })), Bucket: "locks"})
+	if err != nil {
+		t.Fatal(err)
+	}
+	r := NewRecorder(stream, "a", slog.New(slog.DiscardHandler))
+	var running sync.WaitGroup
+	defer running.Wait()
+	running.Go(func() { r.Run(life, func() store.Info { return store.Info{Replicas: 1} }) })
+	<-life.Done()
+	ctx, cancel := context.WithTimeout(t.Context(), time.Minute)
+	defer cancel()
+	if err := r.Flush(ctx); !IsDenial(err) {
+		t.Errorf("got %v, want the denial", err)
 	}
 }
 

@@ -239,6 +239,9 @@ func (r *Recorder) attempt(ctx context.Context, bucket store.Info) (more bool, e
 		r.attempts = append(r.attempts, waiting...)
 		return true, nil
 	}
+	if isRefusal(err) { // those who came meanwhile would only hear the same from the next attempt, and perhaps too late
+		waiting, r.attempts = append(waiting, r.attempts...), nil
+	}
 	for _, done := range waiting {
 		done <- err
 	}
