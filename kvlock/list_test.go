@@ -75,7 +75,7 @@ func TestWatchTellsOfGrantsAndEveryKindOfEnding(t *testing.T) {
 	a.must(unlock("w/early", "early"))
 	expect("ended w/early early released")
 
-	a.must(protocol.Request{Op: protocol.OpLock, Key: "w/k", Owner: "slow", TTL: 300})
+	a.must(protocol.Request{Op: protocol.OpLock, Key: "w/k", Owner: "slow", TTL: 500})
 	expect("granted w/k slow")
 	expect("ended w/k slow expired") // with no write
 	a.must(queue("w/k", "stuck"))
@@ -88,7 +88,7 @@ func TestWatchTellsOfAnExpiryOnceThoughALaterWriteStillListsTheHolder(t *testing
 	a, b, _ := pair(t)
 	events := b.connect().send(protocol.Request{Op: protocol.OpWatch})
 	succeeded(t, events.next())
-	grant := a.must(protocol.Request{Op: protocol.OpLock, Key: "k", Owner: "slow", TTL: 300})
+	grant := a.must(protocol.Request{Op: protocol.OpLock, Key: "k", Owner: "slow", TTL: 500})
 	equal(t, "first event", events.next().Event, protocol.EventGranted)
 	equal(t, "ending", events.next().Ended, protocol.EndedExpired)
 

@@ -247,7 +247,7 @@ func TestWatchIsServerSentEvents(t *testing.T) {
 	}
 	next().Is("success")
 	kit.Ask(t, s.Socket, kit.Lock("out", "l")).Is("success")
-	kit.Ask(t, s.Socket, `{"op":"lock","key":"in/a","owner":"two\n\nlines","ttl_ms":200}`).Is("success")
+	kit.Ask(t, s.Socket, `{"op":"lock","key":"in/a","owner":"two\n\nlines","ttl_ms":500}`).Is("success")
 	next().Is("granted", `"in/a"`)
 	next().Is("ended", `"expired"`)
 

@@ -41,7 +41,7 @@ func TestSearchFollowsTheBucket(t *testing.T) {
 	awaitKeys(t, c, `"search":"sleep"`, "c")
 
 	c.Ask(kit.Unlock("a", "l")).Is("success")
-	c.Ask(`{"op":"lock","key":"brief","ttl_ms":100}`).Is("success")
+	c.Ask(`{"op":"lock","key":"brief","ttl_ms":500}`).Is("success")
 	natstest.WaitFor(t, "the summary to lose an unlocked and an expired key", func() bool { return awaitKeys(t, c, `"sort":"key"`, "b c d").Summary.Keys == 3 })
 
 	kit.Must(natstest.Connect(t, s.URL).Request("$KV.locks.garbled", []byte("not a record"), kit.Patience))
