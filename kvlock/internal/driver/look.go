@@ -61,7 +61,7 @@ func (d *Driver) WaitersBefore(rank record.Rank) (count int) {
 // Answered reports whether the request's answer has been put in an [Output].
 func (r *Request) Answered() bool { return r.answered }
 
-// Queue returns this sidecar's waiters, as they are beside the holders of some leases. It lists the first limit
+// Queue returns this sidecar's waiters, without those whose leases are among the holders. It lists the first limit
 // of them, and counts the rest.
 func (d *Driver) Queue(limit int, holders []record.Lease) record.Queue {
 	return d.contenders.stored(d.node, d.contenders.holding(holders), limit)
