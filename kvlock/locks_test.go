@@ -45,10 +45,7 @@ func TestWaitersAreServedInOrderAcrossLockers(t *testing.T) {
 	var waiters []messages
 	for i, l := range []*locker{b, a, b, b, a} {
 		waiters = append(waiters, l.connect().send(queue("k", fmt.Sprint(i))))
-		natstest.WaitFor(t, "the waiter to be too old to pass", func() bool {
-			listed := a.status("k").Waiters
-			return len(listed) == i+1 && listed[i].Waited > 50
-		})
+		a.awaitTooOldToPass("k", i)
 	}
 	a.must(unlock("k", "holder"))
 	for i, waiter := range waiters {

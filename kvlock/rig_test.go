@@ -118,6 +118,16 @@ func (l *locker) awaitWaiters(key string, count int) {
 	natstest.WaitFor(l.t, "the waiters to be listed", func() bool { return l.status(key).WaiterCount == count })
 }
 
+// awaitTooOldToPass waits until a waiter is sure to go before any that comes next. Between lockers, order is promised
+// only for requests that are 50 ms apart, and a fast machine queues hundreds in less.
+func (l *locker) awaitTooOldToPass(key string, index int) {
+	l.t.Helper()
+	natstest.WaitFor(l.t, "the waiter to be too old to pass", func() bool {
+		listed := l.status(key).Waiters
+		return len(listed) > index && listed[index].Waited > 50
+	})
+}
+
 // client is a session whose messages are kept.
 type client struct {
 	*kvlock.Session

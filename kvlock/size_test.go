@@ -86,9 +86,9 @@ func TestTheLargestPoolIsReadAcrossALeafLink(t *testing.T) {
 			atHub.enqueue(terms, texts("f", protocol.MaxHolders, protocol.MaxOwnerBytes)...)
 			atHub.must(protocol.Request{Op: protocol.OpCancel, Key: "k", All: true})
 			atHub.must(protocol.Request{Op: protocol.OpForceUnlock, Key: "k", All: true}) // each member now has an ending
-			line := slices.Concat(
-				atHub.enqueue(terms, texts("a", protocol.MaxHolders+200, protocol.MaxOwnerBytes)...),
-				remote.enqueue(terms, texts("b", 20, protocol.MaxOwnerBytes)...))
+			line := atHub.enqueue(terms, texts("a", protocol.MaxHolders+200, protocol.MaxOwnerBytes)...)
+			atHub.awaitTooOldToPass("k", 0)
+			line = append(line, remote.enqueue(terms, texts("b", 20, protocol.MaxOwnerBytes)...)...)
 			terms.Ticket = true
 			line = append(line, remote.enqueue(terms, texts("t", 100, protocol.MaxOwnerBytes)...)...)
 
