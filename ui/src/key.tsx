@@ -56,7 +56,8 @@ export function KeyView({ name }: { name: string }): JSX.Element {
         )}
       </Live>
       <RecentGrants name={name} />
-      {action && <ActionDialog name={name} action={action} onClose={() => setAction(undefined)} />}
+      {/* The browser reports a close late, maybe after the next action is chosen. So each action has a dialog of its own. */}
+      {action && <ActionDialog key={action} name={name} action={action} onClose={() => setAction((now) => (now === action ? undefined : now))} />}
     </>
   );
 }

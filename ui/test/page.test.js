@@ -121,6 +121,23 @@ describe("the page", { concurrency: 2 }, () => {
     await rowsOf(page, "Recent grants").filter({ hasText: /second.*forced it hangs/ }).waitFor();
   });
 
+  test("opens an action's dialog straight after another has closed", async (t) => {
+    const rig = await Rig.start(t);
+    await rig.lock("k", "first");
+    await rig.ticket("k", "second");
+    const page = await rig.open("?key=k");
+    await button(page, "Cancel wait of second").click();
+    await button(page, "Go back").evaluate((back) => {
+      const closed = new Promise((resolve) => back.closest("dialog").addEventListener("close", () => resolve()));
+      back.click();
+      document.querySelector('[aria-label="Force out first"]').click(); // before the browser fires the close event
+      return closed;
+    });
+    await page.getByRole("dialog", { name: "Force out first?" }).getByLabel("Why?").fill("it hangs");
+    await page.keyboard.press("Enter");
+    await sees(page, "The grant of first was forced out.");
+  });
+
   test("offers a read token no action", async (t) => {
     const rig = await Rig.start(t);
     await rig.lock("k", "first");
