@@ -46,6 +46,7 @@ func TestWaitersAreServedInOrderAcrossLockers(t *testing.T) {
 	for i, l := range []*locker{b, a, b, b, a} {
 		waiters = append(waiters, l.connect().send(queue("k", fmt.Sprint(i))))
 		a.awaitTooOldToPass("k", i)
+		equal(t, "listed waiters", len(a.status("k").Waiters), i+1)
 	}
 	a.must(unlock("k", "holder"))
 	for i, waiter := range waiters {
