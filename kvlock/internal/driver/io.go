@@ -137,11 +137,6 @@ func (d *Driver) write(p *plan.Plan) (again bool) {
 	return false
 }
 
-func (d *Driver) mustYield(p *plan.Plan) bool {
-	d.yields.want(p.Draft.Now)
-	return d.yields.mustWait(&d.timer)
-}
-
 // finish returns a plan's write, or nil if its draft must not be stored.
 func (d *Driver) finish(p *plan.Plan) *operation {
 	id, expected := d.node.id(d.node.nextSerial()), d.snapshot.record.Revision

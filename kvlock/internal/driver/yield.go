@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"github.com/natslock/natslock/kvlock/internal/clock"
+	"github.com/natslock/natslock/kvlock/internal/plan"
 	"github.com/natslock/natslock/protocol"
 )
 
@@ -37,12 +38,29 @@ func (y *yields) take(now clock.Instant, yield Yield) {
 	}
 }
 
-// want notes that the driver wants to write.
-func (y *yields) want(now clock.Interval) { y.since = cmp.Or(y.since, now.Middle()) }
+// mustYield notes that the driver wants to write, and reports whether a sidecar that has wanted to for longer goes first.
+func (d *Driver) mustYield(p *plan.Plan) bool {
+	d.yields.since = cmp.Or(d.yields.since, p.Draft.Now.Middle())
+	if len(d.yields.askers) == 0 {
+		return false
+	}
+	since := d.wantsSince()
+	return slices.ContainsFunc(d.yields.askers, func(a asker) bool { return a.Since < since && !d.timer.Reached(a.until) })
+}
 
-// mustWait reports whether a sidecar that has wanted to write for longer goes first.
-func (y *yields) mustWait(t *clock.Timer) bool {
-	return slices.ContainsFunc(y.askers, func(a asker) bool { return a.Since < y.since && !t.Reached(a.until) })
+// wantsSince is the earliest since among the drivers that due sets tie to this one, as they all wait if it does.
+// By each key's own, two sidecars could yield to each other on two keys, and nobody would write until the pauses end.
+func (d *Driver) wantsSince() clock.Time {
+	since, tied, seen := d.yields.since, []*Driver{d}, map[*set]bool{}
+	for i := 0; i < len(tied); i++ {
+		since = clock.Earlier(since, tied[i].yields.since)
+		for _, s := range tied[i].dueSets {
+			if !seen[s] {
+				tied, seen[s] = append(tied, s.drivers...), true
+			}
+		}
+	}
+	return since
 }
 
 // refused asks the others to yield, once enough writes have been refused.

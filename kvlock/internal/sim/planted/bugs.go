@@ -56,7 +56,7 @@ var coreBugs = []bug{
 	{"a dead sidecar's waiters stay", "Add(TakeTurnWithin)", "Add(10 * TakeTurnWithin)"},
 	{"dead sidecars are found out one by one", "d.challenge(q)", ""},
 	{"waiters lose their places in a failover", "!f.timer.Reached(f.Sidecar.HealthyAt)", "false"},
-	{"the nearest sidecar never yields", "d.yields.mustWait(&d.timer)", "false"},
+	{"the nearest sidecar never yields", "len(d.yields.askers) == 0", "true"},
 	{"a lease too short for its link is granted for ever", "== maxLateGrants", "== -1"},
 
 	{"the next holder is not told that the work failed", "ID: r.id, Failed: r.Failed", "ID: r.id"},
@@ -140,7 +140,7 @@ var scenarioBugs = []bug{
 	{"an outage uses up a ticket's claim time", "f.Sidecar.LastOutage != 0", "false"},
 }
 
-// outerBug is in a package that the simulation does not run. The named test must catch it.
+// outerBug is one that neither the first seeds nor a scenario meets. The named test must catch it.
 type outerBug struct {
 	bug
 	in, pkg, test string
@@ -152,6 +152,7 @@ var outerBugs = []outerBug{
 	{bug{"an unlock of all misses the tickets in pages", "Backlog.Count > 0", "Backlog.Count < 0"},
 		"kvlock/internal/unlockall", "kvlock", "TestUnlockAllGoesOnThroughPagesOfTicketsAndManyKeys"},
 	{bug{"a pile is cleared in one write", "case piled:", "case false:"}, "kvlock/internal/retention", "kvlock/internal/sim", "TestNoSingleCrashBringsAValueBackFromAPile"},
+	{bug{"two sidecars yield to each other on the keys of a set", "since := d.wantsSince()", "since := d.yields.since"}, "kvlock/internal/driver", "kvlock/internal/sim", "TestRareSeeds"},
 	{bug{"the entries of waiting tickets are dropped with the outcomes", `|| entry.Outcome == ""`, ""}, "kvlock/internal/outcomes", "kvlock", "TestOnlyTheNewestOutcomesAreKept"},
 	{bug{"a client that gives up unlocks the lease of a retry", `if opts.Lease == "" {`, "if true {"}, "sidecar/client", "sidecar/client", "TestGivingUpLeavesTheGrantOfARetry"},
 	{bug{"a preempted client stops renewing", "h.stopWork(&PreemptedError", "h.end(&PreemptedError"}, "sidecar/client", "sidecar/client", "TestAPreemptedLockIsRenewedUntilItsWorkHasStopped"},

@@ -10,6 +10,7 @@ import (
 	"sync"
 	"time"
 
+	"github.com/natslock/natslock/internal/concurrent"
 	"github.com/natslock/natslock/test/torture/internal/history"
 	"github.com/natslock/natslock/test/torture/internal/rig"
 	"github.com/natslock/natslock/test/torture/internal/workload"
@@ -63,7 +64,7 @@ func (s *Schedule) Run(ctx context.Context, until history.Time, announce func(st
 	if i < 0 {
 		return
 	}
-	sleep(ctx, s.lastCrash+calmBeforeLastCrash-s.recorder.Clock.Now())
+	concurrent.Sleep(ctx, s.lastCrash+calmBeforeLastCrash-s.recorder.Clock.Now())
 	if ctx.Err() == nil {
 		run(s.kinds[i : i+1])
 	}
@@ -72,11 +73,11 @@ func (s *Schedule) Run(ctx context.Context, until history.Time, announce func(st
 // pause waits before a round, and reports whether the whole time passed.
 func (s *Schedule) pause(ctx context.Context) bool {
 	if workload.PauseAt(s.recorder.Clock.Now()) != workload.Quiet {
-		return sleep(ctx, pauseBetweenRounds)
+		return concurrent.Sleep(ctx, pauseBetweenRounds)
 	}
 	s.rig.Pace.Set(workload.Quiet)
 	defer s.rig.Pace.Set(workload.Pause)
-	return sleep(ctx, quietPause)
+	return concurrent.Sleep(ctx, quietPause)
 }
 
 func (s *Schedule) chooseOne() []Kind {
@@ -143,14 +144,14 @@ func (s *Schedule) targets(t target, lead *rig.Member) (targetName string, membe
 
 func (s *Schedule) inject(ctx context.Context, kind Kind, targets []*rig.Member, random *rand.Rand, fault *history.Fault) {
 	if !fault.Alone {
-		sleep(ctx, between(random, 0, longestStagger))
+		concurrent.Sleep(ctx, between(random, 0, longestStagger))
 	}
 	fault.Start = s.recorder.Clock.Now()
 	var heals []func()
 	for _, m := range targets {
 		heals = append(heals, kind.action.inject(m, random))
 	}
-	sleep(ctx, between(random, kind.longest/3, kind.longest))
+	concurrent.Sleep(ctx, between(random, kind.longest/3, kind.longest))
 	fault.Healed = s.recorder.Clock.Now()
 	for _, heal := range heals {
 		heal()
@@ -176,14 +177,4 @@ func (s *Schedule) recover(ctx context.Context, faults []history.Fault) error {
 
 func between(random *rand.Rand, least, most time.Duration) time.Duration {
 	return least + time.Duration(random.Int64N(int64(most-least)))
-}
-
-// sleep reports whether the whole time passed.
-func sleep(ctx context.Context, d time.Duration) bool {
-	select {
-	case <-time.After(d):
-		return true
-	case <-ctx.Done():
-		return false
-	}
 }
