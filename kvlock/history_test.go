@@ -295,7 +295,8 @@ func TestAForceOfAMinimumHoldOrAGraceIsRecordedUnlessItIsOnlyForAHeldGrant(t *te
 	hold := a.must(protocol.Request{Op: protocol.OpLock, Key: "min_hold", Owner: "o", MinHold: long})
 	a.must(unlock("min_hold", "o"))
 	grace := a.must(protocol.Request{Op: protocol.OpLock, Key: "grace", Owner: "o", TTL: 1000, Grace: long})
-	natstest.WaitFor(t, "the expiry", func() bool { return a.status("grace").Holders[0].Ended != "" })
+	// Each sidecar has its own estimate of the time, so this asks the one that will force.
+	natstest.WaitFor(t, "the expiry", func() bool { return b.status("grace").Holders[0].Ended != "" })
 	for key, token := range map[string]uint64{"min_hold": hold.Token, "grace": grace.Token} {
 		force := protocol.Request{Op: protocol.OpForceUnlock, Key: key, Token: token, Note: "run it again", IfHeld: true}
 		equal(t, "with if_held", b.do(force).Reason, protocol.ReasonNotHeld)
