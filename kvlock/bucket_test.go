@@ -25,7 +25,6 @@ func TestAnUnsafeBucketIsRefusedByName(t *testing.T) {
 		"allow_msg_ttl":             func(c *jetstream.StreamConfig) { c.AllowMsgTTL = false },
 		"subject_delete_marker_ttl": func(c *jetstream.StreamConfig) { c.SubjectDeleteMarkerTTL = time.Minute },
 		"history":                   func(c *jetstream.StreamConfig) { c.MaxMsgsPerSubject = 5 },
-		"allow_rollup_hdrs":         func(c *jetstream.StreamConfig) { c.AllowRollup = false },
 		"max_age":                   func(c *jetstream.StreamConfig) { c.MaxAge = time.Hour },
 		"max_bytes":                 func(c *jetstream.StreamConfig) { c.MaxBytes = 1 << 20 },
 		"discard is old":            func(c *jetstream.StreamConfig) { c.MaxBytes, c.Discard = 64<<20, jetstream.DiscardOld },

@@ -185,7 +185,7 @@ func Start(nc *nats.Conn, options Options) (*Locker, error) {
 	l.direct = l.NewSession(SessionOptions{PID: os.Getpid(), Connectionless: true})
 	l.background.Go(l.health.Run)
 	for _, task := range []func(context.Context){
-		bucket.ClearOwn, bucket.Sweep, bucket.DropCopies, l.watches.Run, l.peers.Run, l.scanner.Run, l.outcomes.Trim, l.outcomes.Index, l.recordHistory,
+		bucket.FollowCensus, bucket.Sweep, bucket.DropCopies, l.watches.Run, l.peers.Run, l.scanner.Run, l.outcomes.Trim, l.outcomes.Index, l.recordHistory,
 		// These answer the other sidecars.
 		bucket.ServeCopies, l.scanner.Serve, l.waitlist.Serve, l.explainer.ServeCalls, l.explainer.Serve,
 		func(life context.Context) { l.unlocker.Serve(life, id) }, func(life context.Context) { l.unlocker.Serve(life, store.Everybody) },

@@ -8,6 +8,8 @@ import (
 	"testing"
 	"time"
 
+	"github.com/nats-io/nats.go/jetstream"
+
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/test/natstest"
@@ -180,7 +182,9 @@ func TestTheBucketEmptiesAfterTheLastUnlock(t *testing.T) {
 	a, _, _ := pair(t)
 	a.must(lock("k", "me"))
 	a.must(unlock("k", "me"))
-	natstest.WaitFor(t, "the bucket to empty", func() bool {
-		return must(a.js().Stream(t.Context(), stream)).CachedInfo().State.Msgs == 0
+	bucket := must(a.js().Stream(t.Context(), stream))
+	natstest.WaitFor(t, "the bucket to have nothing but its census", func() bool {
+		state := must(bucket.Info(t.Context(), jetstream.WithSubjectFilter("$KV.*.census.*"))).State
+		return state.Msgs == uint64(len(state.Subjects))
 	})
 }

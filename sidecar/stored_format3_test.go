@@ -17,7 +17,7 @@ import (
 	kit "github.com/natslock/natslock/test/testkit"
 )
 
-const lastRevisionOfFormatThree = 3168169250980
+const lastRevisionOfFormatThree = 3169374151031
 
 func TestDataDirectoryOfFormatThreeOpensWhole(t *testing.T) {
 	t.Parallel()
@@ -56,7 +56,7 @@ func checkStoreOfFormatThree(t *testing.T, c *kit.Conn) {
 	if want := kit.Must(os.ReadFile("testdata/format-3.history")); !bytes.Equal(shown, want) {
 		t.Errorf("the history is\n%swant\n%s", shown, want)
 	}
-	c.Ask(`{"op":"history","key":"freed","at":"2027-01-02T16:28:13Z"}`).Is("success", `"owner":"gone"`)
+	c.Ask(`{"op":"history","key":"freed","at":"2027-01-02T19:49:29.8Z"}`).Is("success", `"owner":"gone"`)
 	c.Ask(kit.Status("accounts/9")).Is("success", `"owner":"set-waiter"`, `"with":["accounts/5"]`)
 
 	const revisionsNearby = 1000 // a bucket made anew would be further off
@@ -68,15 +68,16 @@ func checkStoreOfFormatThree(t *testing.T, c *kit.Conn) {
 // checkLocksOfFormatThree uses every stored grant and ticket, and returns the token of a new grant.
 func checkLocksOfFormatThree(t *testing.T, c *kit.Conn) uint64 {
 	c.Ask(kit.Status("orders/42")).Is("success", `"owner":"wf-1"`, `"note":"ship it"`, `"hard_end":"2`)
-	c.Ask(kit.Renew("orders/42", "stored-lease")).Is("success", `"token":202762832050368`)
+	c.Ask(kit.Renew("orders/42", "stored-lease")).Is("success", `"token":202839945652224`)
 	c.Ask(kit.Lock("nightly", "rival")).Is("failure", `"reason":"min_hold"`, `"owner":"cron"`, `"failed":"exit 3"`)
-	c.Ask(kit.Status("größe.*")).Is("success", `"token":202762832050624`, `"slots":3`, `"weight":2`)
+	c.Ask(kit.Status("größe.*")).Is("success", `"token":202839945653248`, `"slots":3`, `"weight":2`)
 	c.Ask(kit.Status("rigs")).Is("success", `"member":"rig-a"`, `"grace_ms":60000`)
 	next := c.Ask(`{"op":"lock","key":"rigs","pool":["rig-a","rig-b"]}`).Is("success", `"member":"rig-b"`)
 
-	// Older revisions lie under both of these records, and all those of "freed" have a holder.
-	c.Ask(kit.Renew("piled", "piled-lease")).Is("success", `"token":202762832050688`)
+	// The files also have older revisions of these records, each with a holder.
+	c.Ask(kit.Renew("renewed", "renewed-lease")).Is("success", `"token":202839945653312`)
 	c.Ask(kit.Lock("freed", "next")).Is("success")
+	c.Ask(kit.Lock("cleared", "next")).Is("success")
 
 	c.Ask(kit.Status("deploy")).Is("success", `"owner":"old-deploy"`, `"preempted_by":"new-deploy"`)
 	if invoices := c.Ask(kit.Status("invoices")).Is("success"); invoices.Holders[0].Caller != "billing" || invoices.Waiters[0].Caller != "billing" {
@@ -93,7 +94,7 @@ func checkSetsOfFormatThree(c *kit.Conn) {
 		ticket = `"keys":["accounts/1","accounts/3"],"owner":"set-ticket"`
 	)
 	c.Ask(kit.Status("tenants/7")).Is("success", `"mode":"shared"`, `"with":["accounts/3","accounts/9"]`)
-	c.Ask(`{"op":"renew",`+held).Is("success", `"token":202762832051584`)
+	c.Ask(`{"op":"renew",`+held).Is("success", `"token":202839945654208`)
 	c.Ask(`{"op":"await",` + ticket + `}`).Is("pending")
 	c.Ask(`{"op":"unlock",` + held).Is("success")
 	c.Ask(`{"op":"await",`+ticket+`,"wait_ms":60000}`).Is("success", `"previous":{"owner":"transfer","ended":"released"}`)
@@ -103,7 +104,7 @@ func checkTicketsOfFormatThree(t *testing.T, c *kit.Conn) {
 	c.Ask(kit.Await("import", "older", 0)).Is("failure", `"reason":"superseded"`)
 	c.Ask(kit.Await("import", "withdrawn", 0)).Is("failure", `"state":"cancelled"`)
 	c.Ask(kit.Await("import", "late", 0)).Is("failure", `"state":"timeout"`)
-	c.Ask(kit.Await("import", "collected", 0)).Is("success", `"repeated":true`, `"token":202762832052544`)
+	c.Ask(kit.Await("import", "collected", 0)).Is("success", `"repeated":true`, `"token":202839945655168`)
 	c.Ask(kit.Await("import", "t130", 0)).Is("pending") // it is in a page
 	inOrder := []string{"collected", "urgent", "newer", "hooked"}
 	for i := range 130 {

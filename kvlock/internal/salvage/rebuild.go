@@ -18,13 +18,11 @@ type Survivors struct {
 	exported bool // its locks live on in another store, so it must stay closed
 }
 
-func nameOf(bucket, subject string) (name string, ok bool) {
-	return strings.CutPrefix(subject, "$KV."+bucket+".")
-}
+func prefixOf(bucket string) string { return "$KV." + bucket + "." }
 
 // KeyOf returns the key whose record has that subject in the bucket.
 func KeyOf(bucket, subject string) (key string, ok bool) {
-	name, ok := nameOf(bucket, subject)
+	name, ok := strings.CutPrefix(subject, prefixOf(bucket))
 	if !ok {
 		return "", false
 	}
@@ -33,15 +31,9 @@ func KeyOf(bucket, subject string) (key string, ok bool) {
 
 // Sift keeps the last message of each subject, unless that has expired or is of no use to a new bucket.
 func Sift(bucket string, metadata map[string]string, messages []store.Found, now time.Time) Survivors {
-	last := map[string]store.Stored{}
-	for _, m := range messages {
-		if name, ok := nameOf(bucket, m.Subject); ok && m.Revision > last[name].Revision {
-			last[name] = m.Stored(name, metadata)
-		}
-	}
 	s := Survivors{exported: store.WasExported(metadata)}
 	// They keep their order, as a key's record must be newer than its parts.
-	for _, stored := range store.InOrder(last) {
+	for _, stored := range store.LastFound(prefixOf(bucket), messages) {
 		if v, wanted := examine(stored, now); wanted {
 			s.values = append(s.values, v)
 		}

@@ -9,6 +9,7 @@ import (
 	"github.com/nats-io/nats.go"
 
 	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/kvlock/internal/retention"
 )
 
 func TestSalvageKeepsOnlyALastMessageThatStillCounts(t *testing.T) {
@@ -20,14 +21,15 @@ func TestSalvageKeepsOnlyALastMessageThatStillCounts(t *testing.T) {
 			Subject: "$KV.locks." + key, Header: header.Get, Value: []byte(value), Revision: revision, Written: time.Now().Add(-time.Minute),
 		})
 	}
-	add("below-the-floor", 9, held, nil)
+	add("ruled-out", 9, held, nil)
+	add("census.1", 16, string(retention.Census{UpTo: 15}.Encode()), nil) // of the revisions 1, 9, 17 and so on
 	add("kept", 10, held, nats.Header{"Natslock-Lifetime": {"3600"}})
 	add("unlocked", 12, `{"v":1}`, nats.Header{"Natslock-Lifetime": {"10"}})
 	add("unlocked", 11, held, nats.Header{"Natslock-Lifetime": {"3600"}})
 	add("past-its-lifetime", 13, held, nats.Header{"Natslock-Lifetime": {"30"}, "Nats-TTL": {"3600"}})
 	add("past-its-ttl", 14, held, nats.Header{"Nats-TTL": {"30s"}})
 	add("also-kept", 15, held, nats.Header{"Nats-TTL": {"1h0m0s"}})
-	if got := kvlock.Salvage("locks", map[string]string{"natslock_floor": "10"}, messages).Held(); !slices.Equal(got, []string{"also-kept", "kept"}) {
+	if got := kvlock.Salvage("locks", nil, messages).Held(); !slices.Equal(got, []string{"also-kept", "kept"}) {
 		t.Errorf("the held keys are %q", got)
 	}
 }

@@ -25,16 +25,14 @@ type Bucket struct {
 	// Republish is given every write that is stored.
 	Republish func(key string, revision uint64, value []byte)
 
-	// Unlucky returns whether a write meets bad luck: its writer has forgotten what it replaces, or a crash cuts its rollup short.
-	Unlucky func(revision uint64) (forgotten, cutShort bool)
-	// OneReplica lets a busy key's long values pile up.
-	OneReplica bool
+	// Forgotten returns whether the writer of a revision has forgotten what it replaces.
+	Forgotten func(revision uint64) bool
 
 	revision uint64
 	entries  map[string]entry   // the last value that was stored under each name
 	subjects map[string]Subject // what the server keeps of each
-	wasCut   map[string]bool    // the name's last rollup was cut short, which is assumed not to happen twice in a row
-	revived  error              // the first time that a replaced value counted again
+	census   retention.Census
+	revived  error // the first time that a replaced value counted again
 	inBatch  bool
 }
 
@@ -48,8 +46,8 @@ type entry struct {
 func NewBucket(first uint64) *Bucket {
 	return &Bucket{
 		Lateness: func() time.Duration { return 0 }, Republish: func(string, uint64, []byte) {},
-		Unlucky:  func(uint64) (bool, bool) { return false, false },
-		revision: first - 1, entries: map[string]entry{}, subjects: map[string]Subject{}, wasCut: map[string]bool{},
+		Forgotten: func(uint64) bool { return false },
+		revision:  first - 1, entries: map[string]entry{}, subjects: map[string]Subject{},
 	}
 }
 
@@ -129,17 +127,7 @@ func (b *Bucket) Delete(now time.Duration, key string) {
 
 func (b *Bucket) put(now moment, key string, value []byte, lifetime time.Duration) uint64 {
 	last := b.last(now, key)
-	replaced := last.terms
-	if forgotten, _ := b.Unlucky(b.revision + 1); forgotten && replaced.Class != retention.Missing {
-		replaced = retention.Terms{}
-	}
-	if b.wasCut[key] || now-last.written > retention.BusyGap {
-		replaced.Streak = 0
-	}
-	terms := retention.ForValue(lifetime, replaced.Class, false)
-	if b.OneReplica {
-		terms = terms.Pile(replaced.Streak)
-	}
+	terms := retention.ForValue(lifetime, last.revision == 0 || last.terms.Short && !b.Forgotten(b.revision+1), false)
 	b.store(now, b.Lateness(), key, value, terms)
 	b.Republish(key, b.revision, value)
 	return b.revision
@@ -147,10 +135,8 @@ func (b *Bucket) put(now moment, key string, value []byte, lifetime time.Duratio
 
 func (b *Bucket) store(now moment, late time.Duration, name string, value []byte, terms retention.Terms) {
 	b.revision++
-	_, cutShort := b.Unlucky(b.revision)
-	b.wasCut[name] = cutShort && terms.Rollup && !b.wasCut[name]
 	subject := b.subjects[name]
-	subject.Put(now, late, b.revision, value, terms, b.wasCut[name])
+	subject.Put(now, late, b.revision, value, terms)
 	b.subjects[name], b.entries[name] = subject, subject.last(now).entry
 }
 
@@ -162,7 +148,7 @@ func (b *Bucket) last(now moment, name string) message {
 // at returns the value of a name. A leftover reads as missing.
 func (b *Bucket) at(now moment, name string) entry {
 	found := b.last(now, name).entry
-	if now >= found.expires {
+	if now >= found.expires || b.census.RulesOut(found.revision) {
 		return entry{}
 	}
 	if latest := b.entries[name].revision; found.revision < latest && len(found.value) > 0 && b.revived == nil {
@@ -171,13 +157,29 @@ func (b *Bucket) at(now moment, name string) entry {
 	return found
 }
 
-// Crash restarts the server, just after a sidecar has cleared the leftovers that have no TTL.
-func (b *Bucket) Crash(now time.Duration) {
+// sweep takes a census, and clears the leftovers that have no TTL.
+func (b *Bucket) sweep(now moment) {
+	census := retention.Census{UpTo: b.revision}
 	for _, name := range slices.Sorted(maps.Keys(b.subjects)) {
-		for last := b.last(now, name); last.removed == never && now >= last.expires; last = b.last(now, name) {
-			b.store(now, 0, name, nil, retention.ForClearing(last.terms.Class, last.terms.Piled()))
+		if live := b.at(now, name); live.revision != 0 {
+			census.Live = append(census.Live, live.revision)
+		} else if b.last(now, name).removed == never {
+			b.store(now, 0, name, nil, retention.Clearing)
 		}
-		subject := b.subjects[name]
+	}
+	slices.Sort(census.Live)
+	b.census = retention.DecodeCensus(census.Encode(), b.revision+1)
+}
+
+// Crash restarts the server, just after a sweep if there is anything to clear.
+func (b *Bucket) Crash(now time.Duration) {
+	for name := range b.subjects {
+		if b.last(now, name).removed == never && b.at(now, name).revision == 0 {
+			b.sweep(now)
+			break
+		}
+	}
+	for name, subject := range b.subjects {
 		subject.Crash(now)
 		b.subjects[name] = subject
 	}
@@ -186,8 +188,7 @@ func (b *Bucket) Crash(now time.Duration) {
 // checkEndsStay crashes the server again and again, and checks that no value which was replaced has ever counted again.
 func (b *Bucket) checkEndsStay(now moment) error {
 	crashed := b.snapshot()
-	crashed.Unlucky, crashed.revived = b.Unlucky, b.revived
-	maps.Copy(crashed.wasCut, b.wasCut)
+	crashed.revived = b.revived
 	for _, later := range []time.Duration{0, 12 * time.Second, 14 * time.Second, 30 * time.Second, time.Minute, 2 * time.Minute} {
 		crashed.Crash(now + later)
 		for _, name := range slices.Sorted(maps.Keys(crashed.subjects)) {
@@ -200,6 +201,7 @@ func (b *Bucket) checkEndsStay(now moment) error {
 // snapshot returns what a leader that is cut off now goes on serving.
 func (b *Bucket) snapshot() *Bucket {
 	frozen := NewBucket(b.revision + 1)
+	frozen.census = b.census
 	maps.Copy(frozen.entries, b.entries)
 	maps.Copy(frozen.subjects, b.subjects)
 	return frozen

@@ -102,10 +102,8 @@ func (w *world) setUp(seed uint64) {
 	w.logf("%+v", w.shape)
 	w.bucket = NewBucket(1000)
 	w.bucket.Lateness = func() time.Duration { return w.between(0, MaxTTLLateness) }
-	w.bucket.Republish, w.bucket.OneReplica = w.republish, seed%7 < 5
-	w.bucket.Unlucky = func(revision uint64) (forgotten, cutShort bool) {
-		return seed%3 == 0 && revision%7 == 0, (seed+revision)%4 == 0
-	}
+	w.bucket.Republish = w.republish
+	w.bucket.Forgotten = func(revision uint64) bool { return seed%3 == 0 && revision%7 == 0 }
 	w.fleet.marked = func() []string { return w.bucket.marked(w.now, w.keys...) }
 	w.sidecars = make([]*sidecar, len(w.latency))
 	for host := range w.sidecars {

@@ -4,7 +4,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"strconv"
 	"strings"
 	"time"
 
@@ -64,11 +63,6 @@ func (s *Store) Refresh(ctx context.Context) (Info, error) {
 	if found.info.oldFormat {
 		return Info{}, s.disable(ErrOldFormat)
 	}
-	before := s.state.Load()
-	found.remembered = before.remembered
-	if found.info.ID != before.info.ID {
-		found.remembered = newRemembered()
-	}
 	found.writtenBefore = written
 	s.state.Store(&found)
 	s.warnIfFull(&found.info)
@@ -112,8 +106,33 @@ func (s *Store) fetchState(ctx context.Context) (state, error) {
 		return state{}, fmt.Errorf("JetStream does not answer: %w", err)
 	}
 	info := stream.CachedInfo()
-	floor, _ := strconv.ParseUint(info.Config.Metadata[floorKey], 10, 64) // an old bucket has none
-	return state{stream: stream, info: s.infoOf(info), batches: batchesShareFsync(&info.Config), floor: floor, received: time.Now()}, nil
+	found, before := state{stream: stream, info: s.infoOf(info), batches: batchesShareFsync(&info.Config), received: time.Now()}, s.state.Load()
+	if found.remembered = before.remembered; found.info.ID != before.info.ID {
+		found.remembered = newRemembered()
+	}
+	if found.census.Load().readTo > found.info.Revision { // the bucket may have been restored, and will then use those revisions again
+		found.census.forget()
+	}
+	return found, nil
+}
+
+// fetchWithCensus is fetchState, with the census as it was just before.
+func (s *Store) fetchWithCensus(ctx context.Context) (*state, *census, error) {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	current, err := s.usable()
+	if err != nil {
+		return nil, nil, err
+	}
+	last, err := s.censusAsOf(ctx, current, time.Now())
+	if err != nil {
+		return nil, nil, err
+	}
+	found, err := s.fetchState(ctx)
+	if err == nil && (found.info.ID != current.info.ID || found.info.Revision < last.readTo) {
+		err = errors.New("the bucket has been replaced or restored")
+	}
+	return &found, last, err
 }
 
 func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {
@@ -123,7 +142,7 @@ func (s *Store) infoOf(stream *jetstream.StreamInfo) Info {
 	if info.Closed != "" {
 		info.Unsafe = nil
 	}
-	info.oldFormat = config.Metadata[floorKey] == ""
+	info.oldFormat = config.Metadata[formatKey] == ""
 	info.Created, info.Revision, info.MaxValue = stream.Created, stream.State.LastSeq, s.maxValue()
 	info.Bytes, info.MaxBytes = int64(stream.State.Bytes), max(config.MaxBytes, 0)
 	info.ServerVersion, info.Batches = config.Metadata[versionKey], config.AllowAtomicPublish

@@ -5,7 +5,6 @@ import (
 	"context"
 	"maps"
 	"slices"
-	"strconv"
 	"strings"
 	"time"
 
@@ -22,8 +21,6 @@ type Stored struct {
 	Value    []byte // nil for a leftover
 	Revision uint64
 	Expires  time.Time // when its lifetime passes, by the server's clock; zero for never
-
-	leftover bool
 }
 
 // Key returns the key whose record this is, if it is a record.
@@ -62,29 +59,22 @@ func (s *Store) PartsAfter(ctx context.Context, kind string, revision uint64, vi
 	})
 }
 
-// Values visits the last message of every subject of a bucket, open or closed, oldest first.
+// Values visits every message of a bucket, open or closed, oldest first.
 func (s *Store) Values(ctx context.Context, visit func(Stored)) error {
 	found, err := s.fetchState(ctx)
 	if err != nil {
 		return err
 	}
-	last := map[string]uint64{}
-	err = s.consume(ctx, found.stream, s.keyPrefix+">", jetstream.ConsumerConfig{HeadersOnly: true}, func(message *nats.Msg, metadata *nats.MsgMetadata) {
-		last[strings.TrimPrefix(message.Subject, s.keyPrefix)] = metadata.Sequence.Stream
-	})
-	if err != nil {
-		return err
-	}
-	return s.valuesAfter(ctx, &found, ">", 0, func(v Stored) {
-		if v.Revision >= last[v.Name] {
-			visit(v)
-		}
-	})
+	return s.valuesAfter(ctx, &found, ">", 0, visit)
 }
 
 func (s *Store) valuesAfter(ctx context.Context, found *state, filter string, revision uint64, visit func(Stored)) error {
 	if state := found.stream.CachedInfo().State; state.Msgs == 0 || state.LastSeq <= revision {
 		return nil
+	}
+	census, err := s.trustedCensus(ctx, found)
+	if err != nil {
+		return err
 	}
 	config := jetstream.ConsumerConfig{DeliverPolicy: jetstream.DeliverByStartSequencePolicy, OptStartSeq: revision + 1}
 	return s.consume(ctx, found.stream, s.keyPrefix+filter, config, func(message *nats.Msg, metadata *nats.MsgMetadata) {
@@ -93,8 +83,7 @@ func (s *Store) valuesAfter(ctx context.Context, found *state, filter string, re
 		if terms.Lifetime != forever {
 			stored.Expires = metadata.Timestamp.Add(terms.Lifetime)
 		}
-		stored.leftover = !found.counts(stored.Revision, metadata.Timestamp, terms)
-		if !stored.leftover {
+		if census.counts(stored.Revision, found.age(metadata.Timestamp), terms) {
 			stored.Value = message.Data
 		}
 		visit(stored)
@@ -115,15 +104,24 @@ type Found struct {
 	Written  time.Time
 }
 
-// Stored returns the message under a name, as [Store.Values] would. metadata is that of the bucket's stream, if it is known.
-func (f Found) Stored(name string, metadata map[string]string) Stored {
-	stored := Stored{Name: name, Revision: f.Revision}
+// LastFound returns the last of some messages under each name, as [Store.Values] would. Their subjects begin with prefix.
+func LastFound(prefix string, messages []Found) []Stored {
+	last, known := map[string]Stored{}, census{}
+	for _, m := range messages {
+		if name, ok := strings.CutPrefix(m.Subject, prefix); ok && m.Revision > last[name].Revision {
+			last[name] = m.stored(name)
+			known.take(name, m.Value, m.Revision)
+		}
+	}
+	maps.DeleteFunc(last, func(_ string, v Stored) bool { return known.rulesOut(v.Revision) })
+	return InOrder(last)
+}
+
+func (f Found) stored(name string) Stored {
+	stored := Stored{Name: name, Value: f.Value, Revision: f.Revision}
 	terms := termsOf(nats.Header{jetstream.MsgTTLHeader: {f.Header(jetstream.MsgTTLHeader)}, lifetimeHeader: {f.Header(lifetimeHeader)}})
 	if terms.Lifetime != forever {
 		stored.Expires = f.Written.Add(terms.Lifetime)
-	}
-	if floor, _ := strconv.ParseUint(metadata[floorKey], 10, 64); f.Revision >= floor {
-		stored.Value = f.Value
 	}
 	return stored
 }

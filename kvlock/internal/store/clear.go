@@ -1,7 +1,6 @@
 package store
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"slices"
@@ -15,124 +14,97 @@ import (
 )
 
 const (
-	// The writes of a sweep or a migration go in rounds. A round that takes longer than promptRound halves the next,
-	// and is followed by a rest as long as itself, so that a slow disk is left to the requests.
-	maxRound     = 64
-	promptRound  = 200 * time.Millisecond
-	roundTimeout = 15 * time.Second
+	// A sweep's writes go in rounds, of up to maxRound writes in batches of roundBatch. A round that takes longer than
+	// promptRound halves the next, and is followed by a rest as long as itself, so that a slow disk is left to the requests.
+	maxRound, roundBatch = 256, 64
+	promptRound          = 200 * time.Millisecond
+	roundTimeout         = 15 * time.Second
 )
 
-// leftover is a message whose lifetime has passed, or soon will.
+// leftover is a message that no longer counts, or soon will not.
 type leftover struct {
 	name     string
 	revision uint64
-	class    retention.Class
-	piled    bool
 }
 
-func (l leftover) clearing() Write {
-	return Write{name: l.name, Expect: l.revision, terms: retention.ForClearing(l.class, l.piled)}
-}
-
-// inRounds makes the writes that next returns, given the size of a round, until it returns none.
-func (s *Store) inRounds(ctx context.Context, next func(size int) []Write) error {
-	for size := 1; ; {
-		round := next(size)
-		if len(round) == 0 {
-			return nil
-		}
-		began := time.Now()
-		if err := s.replace(ctx, round); err != nil {
-			return err
-		}
-		took := time.Since(began)
-		if took < promptRound {
-			size = min(2*size, maxRound)
-			continue
-		}
-		size = max(size/2, 1)
-		concurrent.Sleep(ctx, took)
-	}
-}
-
-// clear removes leftovers at a pace that spares the disk, but for those that have been replaced.
+// clear removes leftovers, but for those that have been replaced. A settled census must rule out all that came before them.
 func (s *Store) clear(ctx context.Context, leftovers []leftover) error {
-	return s.inRounds(ctx, func(size int) []Write {
-		round := clearings(leftovers[:min(size, len(leftovers))])
-		leftovers = leftovers[len(round):]
-		return round
-	})
-}
-
-// keepUp is clear for leftovers that requests are making now. The more there are, the more it clears at once.
-func (s *Store) keepUp(ctx context.Context, leftovers []leftover) {
-	const share, maxRounds = 16, 4
-	for some := range slices.Chunk(leftovers, min(1+len(leftovers)/share, maxRounds*maxRound)) {
-		var rounds sync.WaitGroup
-		for round := range slices.Chunk(some, maxRound) {
-			rounds.Go(func() { _ = s.replace(ctx, clearings(round)) }) // a sweep gets what this misses
-		}
-		rounds.Wait()
-	}
-}
-
-func clearings(leftovers []leftover) []Write {
-	writes := make([]Write, len(leftovers))
-	for i, l := range leftovers {
-		writes[i] = l.clearing()
-	}
-	return writes
-}
-
-func hasNoRoom(err error) bool { return isStorageLimit(err) || hasCode(err, codeNotStored) }
-
-// purge clears a leftover without a write, for a store that is too full to take one. It leaves any newer message alone.
-// The older ones go first, so that no crash can leave one of them on top.
-func (s *Store) purge(ctx context.Context, current *state, clearing Write) error {
-	subject := jetstream.WithPurgeSubject(s.keyPrefix + clearing.name)
-	if err := current.stream.Purge(ctx, subject, jetstream.WithPurgeSequence(clearing.Expect)); err != nil {
-		return err
-	}
-	return current.stream.Purge(ctx, subject, jetstream.WithPurgeSequence(clearing.Expect+1))
-}
-
-// replace makes each write unless its subject has been written since. No two may have the same name.
-func (s *Store) replace(ctx context.Context, round []Write) error {
-	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
-	defer cancel()
-	current := s.state.Load()
-	if current.batches && len(round) >= minBatch {
-		if last, err := s.publishBatch(ctx, round...); err == nil {
-			for i, w := range round {
-				current.wrote(w, last-uint64(len(round)-1-i))
-			}
-			return nil
-		}
-	}
-	errs := make([]error, len(round))
-	var writes sync.WaitGroup
-	for i, w := range round {
-		writes.Go(func() {
-			revision, err := s.publish(ctx, s.checkedMessage(w))
-			switch {
-			case err == nil:
-				current.wrote(w, revision)
-			case hasNoRoom(err) && w.terms == retention.ForClearing(retention.Long, w.terms.TTL == 0):
-				errs[i] = s.purge(ctx, current, w)
-			case !errors.Is(err, ErrRefused):
-				errs[i] = err
-			}
-		})
-	}
-	writes.Wait()
-	return cmp.Or(errs...)
+	return s.empty(ctx, leftovers, retention.Clearing)
 }
 
 // ClearParts empties the parts that have these names and revisions, but for those that have been written since.
 func (s *Store) ClearParts(ctx context.Context, parts []Stored) error {
 	leftovers := make([]leftover, len(parts))
 	for i, part := range parts {
-		leftovers[i] = leftover{part.Name, part.Revision, retention.Long, false}
+		leftovers[i] = leftover{part.Name, part.Revision}
 	}
-	return s.clear(ctx, leftovers)
+	return s.empty(ctx, leftovers, retention.ForLongValue(0)) // a sweep does the rest
+}
+
+// empty writes an empty message over each of some, at a pace that spares the disk.
+func (s *Store) empty(ctx context.Context, old []leftover, terms retention.Terms) error {
+	for size := 1; len(old) > 0; {
+		var round []Write
+		for latest := s.state.Load().latest; len(old) > 0 && len(round) < size; old = old[1:] {
+			if latest.find(old[0].name).revision <= old[0].revision { // one refusal would fail a whole batch
+				round = append(round, Write{name: old[0].name, Expect: old[0].revision, terms: terms})
+			}
+		}
+		began := time.Now()
+		_, err := concurrent.Map(slices.Collect(slices.Chunk(round, roundBatch)), maxRound, func(batch []Write) (struct{}, error) {
+			return struct{}{}, s.replace(ctx, batch)
+		})
+		if err != nil {
+			return err
+		}
+		if took := time.Since(began); took < promptRound {
+			size = min(2*size, maxRound)
+		} else {
+			size = max(size/2, 1)
+			concurrent.Sleep(ctx, took)
+		}
+	}
+	return nil
+}
+
+func hasNoRoom(err error) bool { return isStorageLimit(err) || hasCode(err, codeNotStored) }
+
+// replace makes each write unless its subject has been written since. Where the store is too full to take a clearing,
+// it purges the leftover.
+func (s *Store) replace(ctx context.Context, writes []Write) error {
+	ctx, cancel := context.WithTimeout(ctx, roundTimeout)
+	defer cancel()
+	for i, err := range s.writeEach(ctx, writes) {
+		if w := writes[i]; hasNoRoom(err) && w.terms == retention.Clearing {
+			err = s.state.Load().stream.Purge(ctx, jetstream.WithPurgeSubject(s.keyPrefix+w.name), jetstream.WithPurgeSequence(w.Expect+1))
+		}
+		if err != nil && !errors.Is(err, ErrRefused) {
+			return err
+		}
+	}
+	return nil
+}
+
+// writeEach makes writes that do not depend on each other, and returns the error of each. No two may have the same name.
+func (s *Store) writeEach(ctx context.Context, writes []Write) []error {
+	current, errs := s.state.Load(), make([]error, len(writes))
+	if current.batches && len(writes) >= minBatch {
+		if last, err := s.publishBatch(ctx, writes...); err == nil {
+			for i, w := range writes {
+				s.wrote(current, w, last-uint64(len(writes)-1-i))
+			}
+			return errs
+		}
+	}
+	var open sync.WaitGroup
+	for i, w := range writes {
+		open.Go(func() {
+			var revision uint64
+			if revision, errs[i] = s.publish(ctx, s.checkedMessage(w)); errs[i] == nil {
+				s.wrote(current, w, revision)
+			}
+		})
+	}
+	open.Wait()
+	return errs
 }

@@ -108,3 +108,10 @@ func (m Mover) drain(ctx context.Context, found *state) error {
 		return err
 	}
 }
+
+func (info *Info) allReplicas() error {
+	if info.CurrentReplicas < info.Replicas {
+		return fmt.Errorf("only %d of the bucket's %d replicas are up to date; start every server of the cluster", info.CurrentReplicas, info.Replicas)
+	}
+	return nil
+}

@@ -24,6 +24,9 @@ const (
 	// In a cluster, the answer that a consumer was made can come before the connected server knows where to send a pull.
 	consumerKnownWithin, consumerKnownPause = time.Second, 10 * time.Millisecond
 
+	// maxPlacements is how often a consumer is made to get one on the leader. With three replicas, 1 in 3,000 such series fails.
+	maxPlacements = 20
+
 	statusAtEnd, statusExpired = "404", "408"
 )
 
@@ -32,25 +35,75 @@ var errKeysLost = errors.New("some of the bucket's keys were lost on the way")
 // consume visits the messages that match a filter, in order, through a consumer of its own. It visits every subject
 // that has a message from start to end, however often that is replaced.
 func (s *Store) consume(ctx context.Context, stream jetstream.Stream, filter string, config jetstream.ConsumerConfig, visit func(*nats.Msg, *nats.MsgMetadata)) error {
-	r := reader{store: s, stream: stream, filter: filter, visit: visit, next: max(config.OptStartSeq, 1)}
+	r := s.newReader(stream, filter, config.OptStartSeq, visit)
 	if done, err := r.done(ctx); done || err != nil {
 		return err
 	}
-	config.AckPolicy, config.MemoryStorage, config.Replicas, config.InactiveThreshold = jetstream.AckNonePolicy, true, 1, consumerIdleTimeout
-	config.FilterSubjects = []string{filter} // a single FilterSubject would become part of the request's subject, which permissions name
-	consumer, err := stream.CreateConsumer(ctx, config)
-	if hasCode(err, codeNoTier) {
-		config.Replicas = stream.CachedInfo().Config.Replicas
-		consumer, err = stream.CreateConsumer(ctx, config)
-	}
-	if err != nil {
+	if err := r.open(ctx, config); err != nil {
 		return err
 	}
-	defer func() { _ = stream.DeleteConsumer(ctx, consumer.CachedInfo().Name) }()
-	for created := time.Now(); ; {
-		err := r.pull(ctx, consumer.CachedInfo())
-		if errors.Is(err, nats.ErrNoResponders) && time.Since(created) < consumerKnownWithin {
+	defer r.close(ctx)
+	return r.readAll(ctx)
+}
+
+// reader reads the bucket through a consumer.
+type reader struct {
+	store  *Store
+	stream jetstream.Stream
+	filter string
+	visit  func(*nats.Msg, *nats.MsgMetadata)
+
+	consumer *jetstream.ConsumerInfo
+	opened   time.Time
+
+	next  uint64 // the first revision that has not been read
+	seen  uint64 // how many messages have
+	atEnd bool   // the consumer's server had no more when the last pull ended
+}
+
+func (s *Store) newReader(stream jetstream.Stream, filter string, from uint64, visit func(*nats.Msg, *nats.MsgMetadata)) *reader {
+	return &reader{store: s, stream: stream, filter: filter, visit: visit, next: max(from, 1)}
+}
+
+func (r *reader) open(ctx context.Context, config jetstream.ConsumerConfig) error {
+	config.AckPolicy, config.MemoryStorage, config.Replicas, config.InactiveThreshold = jetstream.AckNonePolicy, true, 1, consumerIdleTimeout
+	config.FilterSubjects = []string{r.filter} // a single FilterSubject would become part of the request's subject, which permissions name
+	consumer, err := r.stream.CreateConsumer(ctx, config)
+	if hasCode(err, codeNoTier) {
+		config.Replicas = r.stream.CachedInfo().Config.Replicas
+		consumer, err = r.stream.CreateConsumer(ctx, config)
+	}
+	if err == nil {
+		r.consumer, r.opened = consumer.CachedInfo(), time.Now()
+	}
+	return err
+}
+
+// openOnLeader is open for a reader that must not depend on a follower, which may be behind or damaged.
+// The server picks a replica at random.
+func (r *reader) openOnLeader(ctx context.Context, config jetstream.ConsumerConfig) error {
+	bucket := r.stream.CachedInfo()
+	for range maxPlacements {
+		if err := r.open(ctx, config); err != nil {
+			return err
+		}
+		if bucket.Config.Replicas == 1 || r.consumer.Cluster != nil && bucket.Cluster != nil && r.consumer.Cluster.Leader == bucket.Cluster.Leader {
+			return nil
+		}
+		r.close(ctx)
+	}
+	return errors.New("no consumer could be made on the bucket's leader")
+}
+
+func (r *reader) close(ctx context.Context) { _ = r.stream.DeleteConsumer(ctx, r.consumer.Name) }
+
+// readAll pulls once, and then until nothing is left.
+func (r *reader) readAll(ctx context.Context) error {
+	for {
+		err := r.pull(ctx)
+		if errors.Is(err, nats.ErrNoResponders) && time.Since(r.opened) < consumerKnownWithin {
 			time.Sleep(consumerKnownPause)
+			continue
 		} else if err != nil {
 			return err
 		}
@@ -58,18 +111,6 @@ func (s *Store) consume(ctx context.Context, stream jetstream.Stream, filter str
 			return err
 		}
 	}
-}
-
-// reader is how far consume has come.
-type reader struct {
-	store  *Store
-	stream jetstream.Stream
-	filter string
-	visit  func(*nats.Msg, *nats.MsgMetadata)
-
-	next  uint64 // the first revision that has not been read
-	seen  uint64 // how many messages have
-	atEnd bool   // the consumer's server had no more when the last pull ended
 }
 
 // done asks the leader what is left, as the consumer may be on a replica that is behind.
@@ -86,7 +127,8 @@ func (r *reader) done(ctx context.Context) (bool, error) {
 }
 
 // pull reads one batch, or fewer messages if the server reaches the stream's end.
-func (r *reader) pull(ctx context.Context, consumer *jetstream.ConsumerInfo) error {
+func (r *reader) pull(ctx context.Context) error {
+	consumer := r.consumer
 	ctx, cancel := context.WithTimeout(ctx, maxPullTime)
 	defer cancel()
 	batch := maxPullValues

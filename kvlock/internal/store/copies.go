@@ -14,7 +14,9 @@ import (
 const (
 	maxCopyBytes = 32 << 20
 	copyOverhead = 128 // of a map entry
-	sweepEvery   = 10 * time.Second
+	// A copy outlasts its value's lifetime, to show that the message is a leftover, until the server or a sweep has removed that.
+	leftoverCopyFor = time.Minute
+	dropCopiesEvery = 10 * time.Second
 
 	// Every sidecar gets a question on this topic.
 	copyTopic   Topic[wantedCopy, []byte] = "copy"
@@ -38,16 +40,16 @@ func newCopies() *copies { return &copies{byKey: map[string]valueCopy{}} }
 type valueCopy struct {
 	value    []byte
 	revision uint64
-	expires  time.Time
+	passes   time.Time
 }
 
 func (c valueCopy) size(key string) int { return copyOverhead + len(key) + cap(c.value) }
 
 // keep makes room by dropping copies at random.
-func (c *copies) keep(key string, value []byte, revision uint64, storedFor time.Duration) {
+func (c *copies) keep(key string, value []byte, revision uint64, lifetime time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	added := valueCopy{value: value, revision: revision, expires: time.Now().Add(storedFor + sweepEvery)} // the server expires it late
+	added := valueCopy{value: value, revision: revision, passes: time.Now().Add(lifetime)}
 	c.drop(key)
 	c.bytes += added.size(key)
 	for other := range c.byKey {
@@ -66,21 +68,27 @@ func (c *copies) drop(key string) {
 	}
 }
 
+// get returns an empty value for a leftover.
 func (c *copies) get(key string, revision uint64) (value []byte, found bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if kept, ok := c.byKey[key]; ok && kept.revision == revision {
-		return kept.value, true
+	kept, ok := c.byKey[key]
+	if !ok || kept.revision != revision || time.Now().After(kept.passes) {
+		return nil, ok && kept.revision == revision
 	}
-	return nil, false
+	return kept.value, true
 }
 
-func (c *copies) dropExpired(now time.Time) {
+// dropPassed frees the values that have passed. It forgets their revisions only while sweeps can run.
+func (c *copies) dropPassed(now time.Time, swept bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	for key, kept := range c.byKey {
-		if now.After(kept.expires) {
+		if since := now.Sub(kept.passes); swept && since > leftoverCopyFor {
 			c.drop(key)
+		} else if since > 0 {
+			c.bytes -= cap(kept.value)
+			c.byKey[key] = valueCopy{revision: kept.revision, passes: kept.passes}
 		}
 	}
 }
@@ -105,7 +113,10 @@ func (s *Store) ServeCopies(ctx context.Context) {
 	copyTopic.Serve(ctx, s, Everybody, func(w wantedCopy) ([]byte, bool) { return s.state.Load().copies.get(w.Key, w.Revision) })
 }
 
-// DropCopies drops the copies that have expired, until ctx ends.
+// DropCopies drops the copies that have passed, until ctx ends.
 func (s *Store) DropCopies(ctx context.Context) {
-	concurrent.Receive(ctx, time.Tick(sweepEvery), func(now time.Time) { s.state.Load().copies.dropExpired(now) })
+	concurrent.Receive(ctx, time.Tick(dropCopiesEvery), func(now time.Time) {
+		current := s.state.Load()
+		current.copies.dropPassed(now, !current.census.Load().frozen)
+	})
 }

@@ -23,7 +23,12 @@ func TestCopiesAreBoundedAndExpire(t *testing.T) {
 		t.Error("a copy was given for another revision")
 	}
 	c.keep("long", nil, 101, time.Hour)
-	c.dropExpired(time.Now().Add(2 * time.Minute))
+	c.keep("passed", value, 102, 0)
+	c.dropPassed(time.Now().Add(time.Hour/2), false)
+	if value, found := c.get("passed", 102); !found || value != nil || c.bytes > len(c.byKey)*2*copyOverhead {
+		t.Errorf("while no sweep can run, a leftover has %d bytes and is known: %v; all copies take %d", len(value), found, c.bytes)
+	}
+	c.dropPassed(time.Now().Add(time.Hour/2), true)
 	if len(c.byKey) != 1 || c.bytes != copyOverhead+len("long") {
 		t.Errorf("%d copies of %d bytes are left, want only the one that has not expired", len(c.byKey), c.bytes)
 	}

@@ -1,7 +1,7 @@
 // Package store keeps values in a JetStream KV bucket, with a revision check on every write. It knows no rule of locks.
 //
 // A value's header Natslock-Lifetime says how long it counts. After that it is a leftover, which the store reads as missing,
-// and writes over as if it were. Package retention says why, and sweep.go removes leftovers.
+// and writes over as if it were. So is a value that the census rules out. Package retention says why, and sweep.go removes leftovers.
 //
 // # Why not the KV client
 //

@@ -67,7 +67,7 @@ func (m Mover) importMessage(name string, value []byte, terms retention.Terms) *
 
 // Add writes a value, now or with the next Flush. A lifetime of 0 has no end.
 func (im *Importer) Add(ctx context.Context, name string, value []byte, lifetime time.Duration) error {
-	terms := retention.ForLongValue(cmp.Or(lifetime, forever)) // the purge has left the subject no short value
+	terms := retention.ForLongValue(cmp.Or(lifetime, forever))
 	im.batch, im.bytes = append(im.batch, im.store.importMessage(name, value, terms)), im.bytes+len(value)
 	if len(im.batch) < im.maxMessages && im.bytes < maxImportBatchBytes {
 		return nil

@@ -68,8 +68,8 @@ func TestReadingSubjectsEndsWhenTheRestHaveGone(t *testing.T) {
 	if err := stream.Purge(t.Context()); err != nil {
 		t.Fatal(err)
 	}
-	r := reader{store: s, stream: stream, filter: s.keyPrefix + "*", next: 1, visit: func(m *nats.Msg, _ *nats.MsgMetadata) { t.Errorf("%s was read", m.Subject) }}
-	if err := r.pull(t.Context(), consumer.CachedInfo()); err != nil {
+	r := reader{store: s, stream: stream, filter: s.keyPrefix + "*", consumer: consumer.CachedInfo(), next: 1, visit: func(m *nats.Msg, _ *nats.MsgMetadata) { t.Errorf("%s was read", m.Subject) }}
+	if err := r.pull(t.Context()); err != nil {
 		t.Fatal(err)
 	}
 	if done, err := r.done(t.Context()); !done || err != nil {

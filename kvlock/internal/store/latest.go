@@ -19,7 +19,7 @@ const (
 )
 
 // latest remembers the last message that this sidecar has seen of each subject, as a write needs two facts that its
-// caller does not have: the class of what it replaces, and the revision of a leftover on a subject that reads as missing.
+// caller does not have: whether it replaces a short value, and the revision of a leftover on a subject that reads as missing.
 // Forgetting is safe, and so is a clash of two names' hashes, as the server checks the revision. It is safe for concurrent use.
 type latest struct {
 	seed  maphash.Seed
@@ -33,9 +33,7 @@ type latest struct {
 // sighting is one message. Its times count from latest.start.
 type sighting struct {
 	revision     uint64
-	class        retention.Class
-	streak       uint16        // see [retention.Terms.Pile]
-	busyUntil    uint32        // in tenths of a second, which keeps a sighting small: until when the next write adds to the streak
+	short        bool
 	passes, goes time.Duration // when it becomes a leftover, and when the server removes it
 }
 
@@ -46,7 +44,7 @@ func newLatest() *latest {
 // stored notes a message that has just been written.
 func (l *latest) stored(name string, revision uint64, terms retention.Terms) {
 	l.update(name, func(known sighting, now time.Duration) sighting {
-		if revision < known.revision || revision == known.revision && (known.class == retention.Long || known.streak > 0) {
+		if revision <= known.revision {
 			return known // a hint that is late, or of this sidecar's own write
 		}
 		return sight(revision, terms, now)
@@ -69,12 +67,6 @@ func (l *latest) read(name string, revision uint64, terms retention.Terms, age t
 			return known
 		}
 		found := sight(revision, terms, now-max(age, 0))
-		if revision == known.revision && known.class == retention.Long {
-			found.class = retention.Long
-		}
-		if revision == known.revision {
-			found.streak, found.busyUntil = known.streak, known.busyUntil
-		}
 		if !counts {
 			found.passes = now
 		}
@@ -86,8 +78,7 @@ func (l *latest) read(name string, revision uint64, terms retention.Terms, age t
 }
 
 func sight(revision uint64, terms retention.Terms, written time.Duration) sighting {
-	s := sighting{revision: revision, class: terms.Class, passes: forever, goes: forever}
-	s.streak, s.busyUntil = terms.Streak, tenths(written+retention.BusyGap)
+	s := sighting{revision: revision, short: terms.Short, passes: forever, goes: forever}
 	if terms.Lifetime != forever {
 		s.passes = written + terms.Lifetime
 	}
@@ -97,17 +88,14 @@ func sight(revision uint64, terms retention.Terms, written time.Duration) sighti
 	return s
 }
 
-func tenths(d time.Duration) uint32 { return uint32(d / (time.Second / 10)) }
-
 // ttlLateness is how often the server looks for messages whose TTL has passed.
 const ttlLateness = 250 * time.Millisecond
 
 // replaced is what a write goes over.
 type replaced struct {
 	revision uint64 // that the write must expect
-	class    retention.Class
-	streak   uint16
-	going    bool // the server removes the subject's last message at about this time, so the write may well be refused
+	short    bool   // or missing
+	going    bool   // the server removes the subject's last message at about this time, so the write may well be refused
 }
 
 // replaced returns what a write goes over, where its caller expects a revision or 0.
@@ -116,12 +104,9 @@ func (l *latest) replaced(name string, expect uint64) replaced {
 	r := replaced{revision: expect, going: known.revision != 0 && (known.goes-now).Abs() < 2*ttlLateness}
 	switch {
 	case known.revision != 0 && (expect == known.revision || expect == 0 && known.passes <= now && now < known.goes):
-		r.revision, r.class = known.revision, known.class
-		if tenths(now) < known.busyUntil {
-			r.streak = known.streak
-		}
+		r.revision, r.short = known.revision, known.short
 	case expect == 0:
-		r.class = retention.Missing
+		r.short = true
 	}
 	return r
 }

@@ -29,9 +29,6 @@ func (s *Store) message(name string, value []byte, terms retention.Terms) *nats.
 	if terms.TTL > 0 {
 		header.Set(jetstream.MsgTTLHeader, seconds(terms.TTL))
 	}
-	if terms.Rollup {
-		header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
-	}
 	return &nats.Msg{Subject: s.writePrefix + name, Data: value, Header: header}
 }
 
@@ -57,27 +54,19 @@ func parseSeconds(text string) (time.Duration, bool) {
 
 // termsOf returns the terms of a stored message. One from before format 3 has only a TTL, which is its lifetime.
 func termsOf(header nats.Header) retention.Terms {
-	terms := retention.Terms{Lifetime: forever, Rollup: header.Get(jetstream.MsgRollup) != ""}
+	terms := retention.Terms{Lifetime: forever}
 	if ttl, ok := parseSeconds(header.Get(jetstream.MsgTTLHeader)); ok {
 		terms.TTL, terms.Lifetime = ttl, ttl
 	}
 	if lifetime, ok := parseSeconds(header.Get(lifetimeHeader)); ok {
-		terms.Lifetime = lifetime
-		if terms.TTL > 0 {
-			terms.Class = retention.Short
-		}
+		terms.Lifetime, terms.Short = lifetime, terms.TTL > 0
 	}
 	return terms
 }
 
-// counts reports whether a stored message is a value. If not, it is a leftover, which readers take as missing.
-func (current *state) counts(revision uint64, written time.Time, terms retention.Terms) bool {
-	return revision >= current.floor && !terms.Passed(current.earliestNow().Sub(written))
-}
-
-// earliestNow returns a time that the server's clock has surely reached.
-func (current *state) earliestNow() time.Time {
-	return current.info.Now.Add(time.Since(current.received))
+// age returns how old a message surely is, by the server's clock.
+func (current *state) age(written time.Time) time.Duration {
+	return current.info.Now.Sub(written) + time.Since(current.received)
 }
 
 const (

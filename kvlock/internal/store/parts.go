@@ -111,6 +111,10 @@ func (s *Store) PartsNamed(ctx context.Context, name record.PartName, visit func
 	if err != nil {
 		return err
 	}
+	census, err := s.trustedCensus(ctx, current)
+	if err != nil {
+		return err
+	}
 	prefix, suffix := s.keyPrefix+name.Kind+".", "."+name.ID
 	for from := uint64(1); ; {
 		stored, err := current.stream.GetMsg(ctx, from, jetstream.WithGetMsgSubject(prefix+"*"+suffix))
@@ -121,7 +125,7 @@ func (s *Store) PartsNamed(ctx context.Context, name record.PartName, visit func
 		}
 		key, ok := keyname.Unescape(strings.TrimSuffix(strings.TrimPrefix(stored.Subject, prefix), suffix))
 		from = stored.Sequence + 1
-		if ok && current.counts(stored.Sequence, stored.Time, termsOf(stored.Header)) && !visit(key, stored.Data) {
+		if ok && census.counts(stored.Sequence, current.age(stored.Time), termsOf(stored.Header)) && !visit(key, stored.Data) {
 			return nil
 		}
 	}

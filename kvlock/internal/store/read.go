@@ -57,6 +57,7 @@ func (s *Store) readStored(ctx context.Context, name string) (value []byte, revi
 	if err != nil {
 		return nil, 0, err
 	}
+	before := current.census.Load()
 	stored, err := current.stream.GetLastMsgForSubject(ctx, s.keyPrefix+name)
 	if err != nil && !errors.Is(err, jetstream.ErrMsgNotFound) {
 		return nil, 0, err
@@ -68,9 +69,16 @@ func (s *Store) readStored(ctx context.Context, name string) (value []byte, revi
 		current.latest.gone(name)
 		return nil, 0, nil
 	}
-	terms := termsOf(stored.Header)
-	counts := current.counts(stored.Sequence, stored.Time, terms)
-	current.latest.read(name, stored.Sequence, terms, current.earliestNow().Sub(stored.Time), counts)
+	census, err := s.trustedCensus(ctx, current)
+	if err != nil {
+		return nil, 0, err
+	}
+	if census.rulesOut(stored.Sequence) && !before.rulesOut(stored.Sequence) { // it may have been replaced only since it was read
+		return s.readStored(ctx, name)
+	}
+	terms, age := termsOf(stored.Header), current.age(stored.Time)
+	counts := census.counts(stored.Sequence, age, terms)
+	current.latest.read(name, stored.Sequence, terms, age, counts)
 	if !counts {
 		return nil, 0, nil
 	}
@@ -99,8 +107,11 @@ func (s *Store) readCopy(ctx context.Context, key string) (value []byte, revisio
 		case missing:
 			return nil, 0, errNoCopy
 		}
-		value, found := s.findCopy(ctx, key, revision)
-		if found && len(value) == 0 { // it has cleared the key
+		value, found := []byte(nil), s.state.Load().census.Load().rulesOut(revision)
+		if !found {
+			value, found = s.findCopy(ctx, key, revision)
+		}
+		if found && len(value) == 0 { // it is a leftover
 			s.state.Load().latest.read(keyname.Escape(key), revision, retention.Terms{}, 0, false)
 			return nil, 0, nil
 		}

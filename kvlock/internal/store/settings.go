@@ -3,16 +3,19 @@ package store
 import (
 	"crypto/rand"
 	"fmt"
+	"math"
 	"slices"
 	"strings"
 
 	"github.com/nats-io/nats.go/jetstream"
 	"golang.org/x/mod/semver"
-
-	"github.com/natslock/natslock/kvlock/internal/retention"
 )
 
-const bucketIDLength = 8
+const (
+	bucketIDLength = 8
+	// anySize is a max_msg_size that limits nothing. The releases before format 3 refuse a bucket that has one.
+	anySize = math.MaxInt32
+)
 
 func (s *Store) hintRoot() string { return "natslock.hint." + s.bucket + "." }
 
@@ -22,28 +25,27 @@ func (s *Store) settings(replicas int, firstRevision uint64) jetstream.StreamCon
 	return jetstream.StreamConfig{
 		Name: s.streamName(), Description: "natslock: one record for each lock", Subjects: []string{s.keyPrefix + ">"},
 		Storage: jetstream.FileStorage, Replicas: replicas, FirstSeq: firstRevision,
-		MaxMsgsPerSubject: retention.History, Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
-		AllowMsgTTL: true, AllowAtomicPublish: true, Metadata: map[string]string{floorKey: "0"},
+		MaxMsgsPerSubject: 1, MaxMsgSize: anySize, Discard: jetstream.DiscardNew, AllowRollup: true, DenyDelete: true,
+		AllowMsgTTL: true, AllowAtomicPublish: true, Metadata: map[string]string{formatKey: format},
 		RePublish: &jetstream.RePublish{Source: s.keyPrefix + ">", Destination: s.hintRoot() + rand.Text()[:bucketIDLength] + ".>"},
 	}
 }
 
 // unsafe names the settings under which a lock can be lost, stuck or given twice.
 func (s *Store) unsafe(c *jetstream.StreamConfig) (found []string) {
-	toMigrate := c.MaxMsgsPerSubject == 1 && c.Metadata[floorKey] == ""
+	toMigrate := c.MaxMsgSize <= 0 && c.Metadata[formatKey] == ""
 	for _, check := range []struct {
 		wrong bool
 		why   string
 	}{
 		{!c.AllowMsgTTL, "allow_msg_ttl is off, so records never expire"},
 		{c.SubjectDeleteMarkerTTL != 0, "subject_delete_marker_ttl is set, and a marker can erase a newer write"},
-		{c.MaxMsgsPerSubject != retention.History && !toMigrate, "the history (max_msgs_per_subject) is not 16, so an older record can come back"},
-		{c.DenyPurge || !c.AllowRollup && !toMigrate, "deny_purge is on or allow_rollup_hdrs is off, so a long lock can come back"},
+		{c.MaxMsgsPerSubject != 1, "the history (max_msgs_per_subject) is not 1, so an older record can come back"},
 		{c.MaxAge != 0, "max_age is set, which ends locks early"},
 		{c.MaxBytes > 0 && c.MaxBytes < minMaxBytes, "max_bytes is under 8 MiB, which leaves too little room to keep for unlocks"},
 		{c.MaxBytes > 0 && c.Discard != jetstream.DiscardNew, "max_bytes is set and discard is old, so a full bucket drops locks"},
 		{c.MaxMsgs > 0, "max_msgs is set, and a full bucket drops locks or refuses an unlock"},
-		{c.MaxMsgSize > 0, "max_msg_size is set, which can refuse the record of a busy lock"},
+		{c.MaxMsgSize != anySize && !toMigrate, "max_msg_size is not 2147483647, the one value that fits every record and keeps earlier releases out"},
 		{c.DiscardNewPerSubject, "discard_new_per_subject is on, which refuses an unlock"},
 		{c.Storage != jetstream.FileStorage, "the storage is memory, so a restart loses locks and repeats tokens"},
 		{c.PersistMode == jetstream.AsyncPersistMode, "persist_mode is async, so a crash loses acknowledged locks"},

@@ -57,6 +57,7 @@ type Store struct {
 	trouble     batchTrouble
 	openBatches chan struct{} // has an element for each write with parts that is in flight
 	usage       usage
+	sweepWish   sweepWish
 
 	readingCopies atomic.Bool            // the last read came from a copy
 	unreadable    atomic.Pointer[string] // the last key that had no copy
@@ -70,7 +71,6 @@ type state struct {
 	err     error // why the bucket must not be used
 	*remembered
 
-	floor    uint64    // a message below this revision is a leftover
 	received time.Time // when the answer came, on this host's clock
 
 	writtenBefore int64 // usage.written when the server was asked
@@ -80,10 +80,12 @@ type state struct {
 type remembered struct {
 	copies *copies
 	latest *latest
-	due    due
+	census *censusCopy
 }
 
-func newRemembered() *remembered { return &remembered{copies: newCopies(), latest: newLatest()} }
+func newRemembered() *remembered {
+	return &remembered{copies: newCopies(), latest: newLatest(), census: newCensusCopy()}
+}
 
 // New returns the store of a bucket, in a JetStream domain or in the server's own for "". It sends nothing.
 func New(nc *nats.Conn, bucket, domain string) (s *Store, err error) {

@@ -1,96 +1,74 @@
 package store
 
-// The server removes only what has a TTL, and after a crash not even all of that. Sidecars clear the rest in two ways.
-// Each one soon clears the long values that it wrote itself, and from time to time one of them sweeps the whole bucket.
-// Neither is needed for safety: readers take a leftover as missing.
+// The server removes only what has a TTL, and after a crash not even all of that. The sidecars take turns to sweep up the
+// rest. A late sweep only costs room, since readers take a leftover as missing.
 
 import (
-	"cmp"
 	"context"
-	"maps"
+	"errors"
 	"math/rand/v2"
-	"slices"
+	"strconv"
 	"strings"
-	"sync"
+	"sync/atomic"
 	"time"
 
 	"github.com/nats-io/nats.go"
-	"github.com/nats-io/nats.go/jetstream"
+	"golang.org/x/time/rate"
 
 	"github.com/natslock/natslock/internal/concurrent"
 	"github.com/natslock/natslock/kvlock/internal/retention"
 )
 
 const (
-	clearEvery = time.Second
-	// maxDue bounds the values that a sidecar is waiting to clear, and maxSwept those of one sweep. A later sweep gets the rest.
-	maxDue, maxSwept = 200_000, 100_000
+	// A sidecar that has left something to clear sweeps sweepPause after the last sweep, and any other after idleFactor times
+	// that. Each adds up to half at random. A large bucket gets sweepRest times as long as its live values took to read.
+	sweepPause, maxSweepPause = 4 * time.Second, 2 * time.Minute
+	sweepRest, idleFactor     = 10, 5
+	sweepTick                 = 500 * time.Millisecond
+	// A sweep that begins puts the others off for this long, until it ends.
+	pauseWhileSweeping = 30 * time.Second
 
-	// A sweep follows the last by sweepPause and up to half as much again. A large bucket, which takes long to read,
-	// gets sweepRest times that time.
-	sweepPause    = 20 * time.Second
-	sweepRest     = 100
-	maxSweepPause = 10 * time.Minute
-	// sweepAfter leaves a leftover to its writer or to the server for this long.
-	sweepAfter = 5 * time.Second
-
-	// sweepSubject follows the hint prefix. A message on it, which is a duration, puts the other sidecars' sweeps off.
+	// sweepSubject follows the hint prefix. A message on it has its sender's id and a pause, and puts the other sidecars' sweeps off.
 	sweepSubject = "peers.sweep"
 	// maxSweepMessages may wait while this sidecar sweeps. More are dropped.
 	maxSweepMessages = 256
 )
 
-// due has the long values that this sidecar wrote last, and whose lifetime is about to pass. It is safe for concurrent use.
-type due struct {
-	mu     sync.Mutex
-	byName map[string]dueValue
+// sweepWish is from when on a sweep would find the last brief long value that this sidecar has written.
+type sweepWish struct{ from atomic.Pointer[time.Time] }
+
+func (w *sweepWish) wrote(terms retention.Terms) {
+	if terms.TTL == 0 && terms.Lifetime <= retention.MaxShort {
+		w.add(time.Now().Add(terms.Lifetime - censusSettles))
+	}
 }
 
-type dueValue struct {
-	leftover
-	at time.Time
+func (w *sweepWish) add(from time.Time) {
+	if !w.outlasts(from) {
+		w.from.Store(new(from.Add(sweepTick))) // later than needed, so that most writes store nothing
+	}
 }
 
-func (d *due) wrote(name string, revision uint64, terms retention.Terms) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	delete(d.byName, name)
-	if terms.TTL > 0 || terms.Lifetime > retention.MaxShort || len(d.byName) >= maxDue {
-		return
-	}
-	if d.byName == nil {
-		d.byName = map[string]dueValue{}
-	}
-	d.byName[name] = dueValue{leftover{name, revision, terms.Class, terms.Piled()}, time.Now().Add(terms.Lifetime)}
+func (w *sweepWish) outlasts(sweep time.Time) bool {
+	from := w.from.Load()
+	return from != nil && from.After(sweep)
 }
 
-func (d *due) take(now time.Time) (passed []leftover) {
-	d.mu.Lock()
-	defer d.mu.Unlock()
-	for name, value := range d.byName {
-		if !value.at.After(now) {
-			passed = append(passed, value.leftover)
-			delete(d.byName, name)
-		}
-	}
-	if len(d.byName) == 0 {
-		d.byName = nil // a map does not shrink
-	}
-	return inOrder(passed)
+// sweepTimes is what a sidecar knows of the bucket's sweeps.
+type sweepTimes struct {
+	last   time.Time     // when one last began or ended
+	before time.Time     // the time before that; the last sweep did not begin earlier
+	pause  time.Duration // with its random part
 }
 
-// ClearOwn clears the long values that this sidecar has written, as their lifetimes pass, until ctx ends.
-func (s *Store) ClearOwn(ctx context.Context) {
-	concurrent.Receive(ctx, time.Tick(clearEvery), func(now time.Time) {
-		current, err := s.usable()
-		if err != nil {
-			return
-		}
-		current.latest.age()
-		// It leaves out what other sidecars are known to have replaced, as one refusal fails a whole batch.
-		replaced := func(l leftover) bool { return current.latest.find(l.name).revision > l.revision }
-		s.keepUp(ctx, slices.DeleteFunc(current.due.take(now), replaced))
-	})
+func (t *sweepTimes) note(pause time.Duration) {
+	pause = min(max(pause, sweepPause), maxSweepPause)
+	*t = sweepTimes{last: time.Now(), before: t.last, pause: pause + rand.N(pause/2)}
+}
+
+func (t *sweepTimes) due(wish *sweepWish) bool {
+	waited := time.Since(t.last)
+	return waited > idleFactor*t.pause || waited > t.pause && wish.outlasts(t.before)
 }
 
 // Sweep takes turns with the other sidecars to clear the whole bucket of leftovers, until ctx ends.
@@ -101,14 +79,25 @@ func (s *Store) Sweep(ctx context.Context) {
 		return
 	}
 	defer func() { _ = subscription.Unsubscribe() }()
-	for pause := sweepPause; ; {
+	self, times := strconv.FormatUint(rand.Uint64(), 36), sweepTimes{}
+	times.note(sweepPause)
+	for tick, warning := time.Tick(sweepTick), (&rate.Sometimes{Interval: warnEvery}); ; {
 		select {
-		case <-time.After(pause + rand.N(pause/2)):
-			pause = s.sweepAloud(ctx, pause)
+		case <-tick:
+			s.state.Load().latest.age()
+			if _, err := s.usable(); err != nil || !times.due(&s.sweepWish) {
+				continue
+			}
+			if err := s.sweepAloud(ctx, self, &times); err != nil && !errors.Is(err, errOtherSweep) && ctx.Err() == nil {
+				warning.Do(func() {
+					s.Log.Warn("old values could not be cleared from the bucket; they take up room, and the sidecar tries again", "error", err)
+				})
+			}
 		case msg := <-others:
-			asked, err := time.ParseDuration(string(msg.Data))
-			if err == nil && msg.Subject == s.state.Load().info.HintPrefix+sweepSubject {
-				pause = min(max(asked, sweepPause), maxSweepPause)
+			sender, text, _ := strings.Cut(string(msg.Data), " ")
+			pause, err := time.ParseDuration(text)
+			if err == nil && msg.Subject == s.state.Load().info.HintPrefix+sweepSubject && sender != self {
+				times.note(pause)
 			}
 		case <-ctx.Done():
 			return
@@ -116,54 +105,49 @@ func (s *Store) Sweep(ctx context.Context) {
 	}
 }
 
-// sweepAloud sweeps, and returns the pause before the next sweep, which it also tells the other sidecars.
-func (s *Store) sweepAloud(ctx context.Context, pause time.Duration) time.Duration {
-	current, err := s.usable()
-	if err != nil {
-		return sweepPause
-	}
+// sweepAloud sweeps, and tells the other sidecars when it begins and ends.
+func (s *Store) sweepAloud(ctx context.Context, self string, times *sweepTimes) error {
 	tell := func(pause time.Duration) {
-		_ = s.nc.Publish(current.info.HintPrefix+sweepSubject, []byte(pause.String()))
+		times.note(pause)
+		_ = s.nc.Publish(s.state.Load().info.HintPrefix+sweepSubject, []byte(self+" "+pause.String()))
 	}
-	tell(pause)
-	began := time.Now()
-	leftovers, err := s.findLeftovers(ctx, current)
-	pause = sweepPause
-	if len(leftovers) < maxSwept {
-		pause = min(max(pause, sweepRest*time.Since(began)), maxSweepPause)
-	}
-	tell(pause)
-	if err == nil {
-		err = s.clear(ctx, leftovers)
-	}
-	if err != nil && ctx.Err() == nil {
-		s.Log.Warn("old values could not be cleared from the bucket; they take up room, and the sidecar tries again", "error", err)
-		return sweepPause
-	}
-	return pause
-}
-
-// findLeftovers returns the subjects whose last message should be gone by now.
-func (s *Store) findLeftovers(ctx context.Context, current *state) ([]leftover, error) {
-	stream, err := s.js.Stream(ctx, s.streamName())
+	before := times.before
+	tell(pauseWhileSweeping)
+	took, err := s.sweep(ctx)
+	tell(sweepRest * took)
 	if err != nil {
-		return nil, err
+		times.before = before
 	}
-	now, found := stream.CachedInfo().TimeStamp, map[string]leftover{}
-	err = s.consume(ctx, stream, s.keyPrefix+">", jetstream.ConsumerConfig{HeadersOnly: true}, func(message *nats.Msg, metadata *nats.MsgMetadata) {
-		name, terms, revision := strings.TrimPrefix(message.Subject, s.keyPrefix), termsOf(message.Header), metadata.Sequence.Stream
-		age := now.Sub(metadata.Timestamp) - sweepAfter
-		overdue := revision < current.floor || age > max(terms.Lifetime, terms.TTL)
-		delete(found, name)
-		if overdue && len(found) < maxSwept {
-			found[name] = leftover{name, revision, retention.ClassAfter(age), terms.Piled()}
-		}
-	})
-	return inOrder(slices.Collect(maps.Values(found))), err
+	return err
 }
 
-// inOrder puts the oldest first, so that the server loads each of its files once.
-func inOrder(leftovers []leftover) []leftover {
-	slices.SortFunc(leftovers, func(a, b leftover) int { return cmp.Compare(a.revision, b.revision) })
-	return leftovers
+// sweep clears the leftovers, and returns how long the other values took to read.
+func (s *Store) sweep(ctx context.Context) (took time.Duration, err error) {
+	found, last, err := s.fetchWithCensus(ctx)
+	if err != nil || found.stream.CachedInfo().State.Msgs == last.storedShards() {
+		return 0, err
+	}
+	c, err := s.countBucket(ctx, found, last)
+	if err != nil {
+		return 0, err
+	}
+	took = time.Duration(float64(time.Since(c.opened)) * c.liveShare())
+	if len(c.leftovers) == maxSwept {
+		s.sweepWish.add(time.Now())
+	}
+	if len(c.leftovers) > 0 {
+		err = c.storeCensus(ctx)
+	}
+	c.close(ctx)
+	if len(c.leftovers) == 0 || err != nil && !hasNoRoom(err) || !concurrent.Sleep(ctx, censusSettles) {
+		return took, err
+	}
+	if err == nil {
+		return took, s.clear(ctx, c.leftovers)
+	}
+	// A store that is too full for a census would stay so for ever. So this once the census comes just after the clearing.
+	if err := s.clear(ctx, c.leftovers); err != nil {
+		return took, err
+	}
+	return took, s.takeCensus(ctx)
 }

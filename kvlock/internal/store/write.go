@@ -61,6 +61,9 @@ func (s *Store) Write(ctx context.Context, w Write) (revision uint64, err error)
 			return 0, err
 		}
 	}
+	if err := s.checkExpected(ctx, current, w); err != nil {
+		return 0, err
+	}
 	w = current.resolve(w, s.isTight(current))
 	if w.Contested || !s.mayBatch(current) {
 		revision, err = s.writeSingle(ctx, w)
@@ -73,7 +76,7 @@ func (s *Store) Write(ctx context.Context, w Write) (revision uint64, err error)
 		}
 	}
 	if err == nil {
-		current.wrote(w, revision)
+		s.wrote(current, w, revision)
 	}
 	return revision, err
 }
@@ -82,10 +85,7 @@ func (s *Store) Write(ctx context.Context, w Write) (revision uint64, err error)
 func (current *state) resolve(w Write, tight bool) Write {
 	w.name = keyname.Escape(w.Key)
 	over := current.latest.replaced(w.name, w.Expect)
-	w.Expect, w.Contested, w.terms = over.revision, w.Contested || over.going, retention.ForValue(w.TTL, over.class, tight)
-	if current.info.Replicas == 1 && !tight {
-		w.terms = w.terms.Pile(over.streak)
-	}
+	w.Expect, w.Contested, w.terms = over.revision, w.Contested || over.going, retention.ForValue(w.TTL, over.short, tight)
 	w.Parts = slices.Clone(w.Parts)
 	for i := range w.Parts {
 		part := &w.Parts[i]
@@ -99,22 +99,22 @@ func (current *state) resolve(w Write, tight bool) Write {
 }
 
 // wrote notes a write that the server has acknowledged.
-func (current *state) wrote(w Write, revision uint64) {
+func (s *Store) wrote(current *state, w Write, revision uint64) {
 	note := func(name string, revision uint64, terms retention.Terms) {
 		current.latest.stored(name, revision, terms)
-		current.due.wrote(name, revision, terms)
+		s.sweepWish.wrote(terms)
 	}
 	last := revision - uint64(w.messageCount())
 	for _, joined := range w.Joined {
 		last += uint64(joined.messageCount())
-		current.wrote(joined, last)
+		s.wrote(current, joined, last)
 	}
 	for i, part := range w.Parts {
 		note(partName(w.Key, part.Name), revision-uint64(len(w.Parts)-i), retention.ForLongValue(part.TTL))
 	}
 	note(w.name, revision, w.terms)
 	if key, isRecord := keyname.Unescape(w.name); isRecord && current.info.Cluster != "" {
-		current.copies.keep(key, w.Value, revision, max(w.terms.Lifetime, w.terms.TTL))
+		current.copies.keep(key, w.Value, revision, w.terms.Lifetime)
 	}
 }
 

@@ -2,7 +2,6 @@ package conformance
 
 import (
 	"errors"
-	"slices"
 	"strconv"
 	"testing"
 	"time"
@@ -16,7 +15,7 @@ import (
 	kit "github.com/natslock/natslock/test/testkit"
 )
 
-// The server forgets that its limit has dropped a message, and remembers a rollup. Package retention rests on both.
+// The server forgets that a newer message has replaced an older one. Package retention is there for that.
 func TestWhatACrashBringsBack(t *testing.T) {
 	t.Parallel()
 	long, brief := retention.Terms{Lifetime: time.Hour}, retention.Terms{Lifetime: time.Second, TTL: time.Second}
@@ -24,8 +23,8 @@ func TestWhatACrashBringsBack(t *testing.T) {
 		writes []retention.Terms
 		back   bool // the first of them
 	}{
-		"dropped":   {append([]retention.Terms{long}, slices.Repeat([]retention.Terms{brief}, retention.History)...), true},
-		"rolled-up": {[]retention.Terms{long, retention.ForLongValue(time.Second), retention.ForClearing(retention.Long, false)}, false},
+		"replaced": {[]retention.Terms{long, brief}, true},
+		"expired":  {[]retention.Terms{brief}, false},
 	}
 	single := natstest.Start(t)
 	s := newServer(t, single.Connect(), "locks")
@@ -50,11 +49,8 @@ func TestWhatACrashBringsBack(t *testing.T) {
 			if terms.TTL > 0 {
 				msg.Header.Set(jetstream.MsgTTLHeader, strconv.Itoa(int(terms.TTL.Seconds())))
 			}
-			if terms.Rollup {
-				msg.Header.Set(jetstream.MsgRollup, jetstream.MsgRollupSubject)
-			}
 			revision := kit.Must(js.PublishMsg(t.Context(), msg)).Sequence
-			models[name].Put(0, 0, revision, nil, terms, false)
+			models[name].Put(0, 0, revision, nil, terms)
 			if i == 0 && c.back {
 				wanted[name] = revision
 			}

@@ -140,14 +140,20 @@ func (n *Natslock) Writes(ctx context.Context) (uint64, error) {
 	return stream.State.LastSeq, nil
 }
 
-// Records counts what the bucket holds.
-func (n *Natslock) Records(ctx context.Context) (uint64, error) {
-	stream, err := n.stream(ctx)
-	if err != nil {
-		return 0, err
-	}
-	return stream.State.Msgs, nil
+// Records counts what the bucket holds, besides its census.
+func (n *Natslock) Records(ctx context.Context) (count uint64, err error) {
+	err = n.withStream(ctx, func(stream jetstream.Stream) error {
+		info, err := stream.Info(ctx, jetstream.WithSubjectFilter("$KV.*"+censusInfix+"*"))
+		if err == nil {
+			count = info.State.Msgs - uint64(len(info.State.Subjects))
+		}
+		return err
+	})
+	return count, err
 }
+
+// censusInfix is in the subjects of the few values that a bucket keeps for good.
+const censusInfix = ".census."
 
 // Expiries returns when each value of the bucket stops counting, by subject. One with no lifetime is an error.
 func (n *Natslock) Expiries(ctx context.Context) (map[string]time.Time, error) {
@@ -158,6 +164,9 @@ func (n *Natslock) Expiries(ctx context.Context) (map[string]time.Time, error) {
 			return err
 		}
 		for subject := range info.State.Subjects {
+			if strings.Contains(subject, censusInfix) {
+				continue
+			}
 			msg, err := stream.GetLastMsgForSubject(ctx, subject)
 			if errors.Is(err, jetstream.ErrMsgNotFound) { // it has just expired
 				continue
