@@ -90,7 +90,7 @@ func TestTicketsAreServedInOrderThroughAnyLocker(t *testing.T) {
 	natstest.WaitFor(t, "the entries, the pages and the marker to expire", func() bool {
 		info := must(must(b.js().Stream(t.Context(), stream)).Info(t.Context(), jetstream.WithSubjectFilter("$KV.locks.*.>")))
 		for subject := range info.State.Subjects {
-			if !strings.Contains(subject, "probe") {
+			if !strings.Contains(subject, "probe") && !strings.Contains(subject, "census") {
 				return false
 			}
 		}

@@ -160,11 +160,15 @@ func (m *Monitor) check() error {
 	if err == nil && !m.current().opened && received.Sub(sent) > clock.Coarse {
 		info, sent, received, err = m.ask()
 	}
-	if err == nil {
-		m.config.Loop.SetBucket(info, sent, received)
-		m.succeeded(info)
+	if err != nil {
+		return err
 	}
-	return err
+	if !m.current().opened {
+		_ = m.config.Store.ReadCensus(m.life)
+	}
+	m.config.Loop.SetBucket(info, sent, received)
+	m.succeeded(info)
+	return nil
 }
 
 func (m *Monitor) ask() (info store.Info, sent, received clock.Instant, err error) {

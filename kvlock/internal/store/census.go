@@ -38,7 +38,7 @@ type census struct {
 	shards [censusShards]censusShard // a revision is in the shard of its remainder
 	readTo uint64                    // the revision of the newest shard
 	asOf   time.Time                 // on this host's clock: the bucket had no newer shard then
-	frozen bool                      // the meta group had no leader then, so no sweep could run
+	frozen bool                      // the last read of it found the meta group without a leader, and no sweep can run without one
 }
 
 type censusShard struct {
@@ -116,29 +116,34 @@ func (s *Store) readNextShard(ctx context.Context, current *state, asOf time.Tim
 	next := *known
 	next.frozen = hasCode(err, codeNoLeader)
 	switch {
-	case next.frozen, errors.Is(err, jetstream.ErrMsgNotFound):
-		next.asOf = asked
-	case err != nil:
-		return err
-	default:
+	case errors.Is(err, jetstream.ErrMsgNotFound):
+		next.asOf, err = asked, nil
+	case err == nil:
 		next.take(strings.TrimPrefix(stored.Subject, s.keyPrefix), stored.Data, stored.Sequence)
 		next.readTo = stored.Sequence
 	}
-	current.census.CompareAndSwap(known, &next) // if another request was faster, the caller looks again
-	return nil
+	if err == nil || next.frozen {
+		current.census.CompareAndSwap(known, &next) // if another request was faster, the caller looks again
+	}
+	return err
 }
 
-// FollowCensus keeps the copy fresh until ctx ends, so that no request has to wait for it.
+// ReadCensus brings the copy up to date, so that no request has to wait for that. A request that does need it reports any error again.
+func (s *Store) ReadCensus(ctx context.Context) error {
+	current, err := s.usable()
+	if err != nil {
+		return err
+	}
+	ctx, cancel := context.WithTimeout(ctx, readCensusEvery)
+	defer cancel()
+	_, err = s.censusAsOf(ctx, current, time.Now())
+	return err
+}
+
+// FollowCensus keeps the copy fresh until ctx ends.
 func (s *Store) FollowCensus(ctx context.Context) {
-	for {
-		if current, err := s.usable(); err == nil {
-			read, cancel := context.WithTimeout(ctx, readCensusEvery)
-			_, _ = s.censusAsOf(read, current, time.Now()) // a request that needs it reports the error
-			cancel()
-		}
-		if !concurrent.Sleep(ctx, readCensusEvery) {
-			return
-		}
+	for concurrent.Sleep(ctx, readCensusEvery) {
+		_ = s.ReadCensus(ctx)
 	}
 }
 
@@ -157,7 +162,9 @@ func (s *Store) checkExpected(ctx context.Context, current *state, w Write) erro
 		return nil
 	}
 	known, err := s.trustedCensus(ctx, current)
-	if err != nil {
+	if hasCode(err, codeNoLeader) { // the bucket still takes writes, and holders must be able to renew
+		known = current.census.Load()
+	} else if err != nil {
 		return notSent{err}
 	}
 	if slices.ContainsFunc(expected, known.rulesOut) {

@@ -1,8 +1,11 @@
 package store
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"os"
+	"path/filepath"
 	"sync"
 	"testing"
 	"time"
@@ -97,4 +100,41 @@ func TestSweepsGoOnAfterTheCensusWasPurgedByHand(t *testing.T) {
 	_ = s.takeCensus(t.Context()) // this one may find its copy wrong
 	kit.Check(s.takeCensus(t.Context()))
 	expectValue(t, s, "held", day.String())
+}
+
+func TestAFileThatTheServerCannotReadIsNotTakenForTheBucketsEnd(t *testing.T) {
+	t.Parallel()
+	single := natstest.Start(t)
+	s := openStore(t, single.Connect())
+	writeInTurn(t, s, "first", day)
+	filler := fillBlockFile(t, s, 0)
+	writeInTurn(t, s, "held", day)
+	fillBlockFile(t, s, filler)
+	single.Restart() // which empties its cache
+	lastMessage(t, s, "filler")
+	file := kit.Must(filepath.Glob(filepath.Join(single.StoreDir(), "jetstream/*/streams/KV_*/msgs/*.blk")))[1]
+	kit.Check(errors.Join(os.Rename(file, file+".away"), os.Mkdir(file, 0o700)))
+
+	kit.Fails(t, s.takeCensus(t.Context()), "cannot read")
+	kit.Fails(t, s.Values(t.Context(), func(Stored) {}), "cannot read")
+	kit.Check(errors.Join(os.Remove(file), os.Rename(file+".away", file)))
+	expectValue(t, openStore(t, s.nc), "held", day.String())
+}
+
+func TestACensusThatCannotBeReadDuringAnOutageIsNotTrusted(t *testing.T) {
+	t.Parallel()
+	cluster := natstest.StartCluster(t)
+	s := openStore(t, cluster.Servers[0].Connect())
+	cluster.Servers[1].Stop()
+	cluster.Servers[2].Stop()
+	natstest.WaitFor(t, "the server to say that it has no leader", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), time.Second)
+		defer cancel()
+		_ = s.ReadCensus(ctx)
+		return s.state.Load().census.Load().frozen
+	})
+	s.state.Load().census.forget()
+	if _, err := s.trustedCensus(t.Context(), s.state.Load()); !hasCode(err, codeNoLeader) {
+		t.Errorf("an empty copy gave %v", err)
+	}
 }

@@ -3,6 +3,7 @@ package store
 import (
 	"cmp"
 	"context"
+	"errors"
 	"maps"
 	"slices"
 	"strings"
@@ -65,7 +66,17 @@ func (s *Store) Values(ctx context.Context, visit func(Stored)) error {
 	if err != nil {
 		return err
 	}
-	return s.valuesAfter(ctx, &found, ">", 0, visit)
+	var visited uint64
+	if err := s.valuesAfter(ctx, &found, ">", 0, func(v Stored) { visited = v.Revision; visit(v) }); err != nil {
+		return err
+	}
+	last, err := found.stream.GetLastMsgForSubject(ctx, s.keyPrefix+">")
+	if errors.Is(err, jetstream.ErrMsgNotFound) {
+		return nil
+	} else if err == nil && visited < last.Sequence && last.Sequence <= found.info.Revision {
+		return errUnreadableFile
+	}
+	return err
 }
 
 func (s *Store) valuesAfter(ctx context.Context, found *state, filter string, revision uint64, visit func(Stored)) error {

@@ -30,7 +30,11 @@ const (
 	statusAtEnd, statusExpired = "404", "408"
 )
 
-var errKeysLost = errors.New("some of the bucket's keys were lost on the way")
+var (
+	errKeysLost = errors.New("some of the bucket's keys were lost on the way")
+	// The server answers "no message found" for a file that it cannot read, just as at the bucket's end.
+	errUnreadableFile = errors.New("the server cannot read some of the bucket's messages; see its log")
+)
 
 // consume visits the messages that match a filter, in order, through a consumer of its own. It visits every subject
 // that has a message from start to end, however often that is replaced.

@@ -22,6 +22,7 @@ func TestCopiesAreBoundedAndExpire(t *testing.T) {
 	if _, found := c.get("49", 99); found {
 		t.Error("a copy was given for another revision")
 	}
+	c.drop("49") // to make room, or one of the next two could push out the other
 	c.keep("long", nil, 101, time.Hour)
 	c.keep("passed", value, 102, 0)
 	c.dropPassed(time.Now().Add(time.Hour/2), false)

@@ -23,6 +23,8 @@ const (
 	maxSwept = 200_000
 	// sweepAfter is how long past its TTL a message is left to the server, which can forget a TTL in a crash.
 	sweepAfter = 5 * time.Second
+	// maxCountTime bounds one reading of the whole bucket.
+	maxCountTime = 10 * time.Minute
 )
 
 var errOtherSweep = errors.New("another sidecar has stored a census meanwhile")
@@ -40,6 +42,8 @@ type count struct {
 
 // countBucket reads the bucket. The caller closes the count.
 func (s *Store) countBucket(ctx context.Context, found *state, last *census) (*count, error) {
+	ctx, cancel := context.WithTimeout(ctx, maxCountTime)
+	defer cancel()
 	c := &count{last: last, now: found.info.Now, upTo: found.info.Revision}
 	c.reader = s.newReader(found.stream, s.keyPrefix+">", 0, c.add)
 	if err := c.openOnLeader(ctx, jetstream.ConsumerConfig{HeadersOnly: true}); err != nil {
@@ -80,7 +84,10 @@ func (c *count) confirm(ctx context.Context) error {
 	if revision <= c.upTo {
 		return errors.New("the bucket has lost writes while it was being counted")
 	}
-	return c.readAll(ctx)
+	if err := c.readAll(ctx); err != nil || c.next > c.upTo {
+		return err
+	}
+	return errUnreadableFile // or the count would have come to the probe
 }
 
 // storeCensus replaces the census that the count began with.
@@ -102,6 +109,9 @@ func (c *count) storeCensus(ctx context.Context) error {
 	if errors.Is(err, ErrRefused) {
 		s.state.Load().census.forget() // in case it is the copy that is wrong, as after a shard was purged by hand
 		return errOtherSweep
+	}
+	if err == nil {
+		s.owesCensus.Store(false)
 	}
 	return err
 }

@@ -191,3 +191,25 @@ func TestAStoreThatTakesNoWriteIsStillCleared(t *testing.T) {
 	expectValue(t, openStore(t, s.nc), "ended", "")
 	expectValue(t, s, "held", day.String())
 }
+
+func TestACensusThatFoundNoRoomIsStoredOnceThereIsSome(t *testing.T) {
+	t.Parallel()
+	limited := natstest.Start(t)
+	limit := func(bytes int64) {
+		kit.Check(limited.NATS().GlobalAccount().UpdateJetStreamLimits(map[string]server.JetStreamAccountLimits{
+			"": {MaxStore: bytes, MaxStreams: -1, MaxConsumers: -1},
+		}))
+	}
+	s := openStore(t, limited.Connect())
+	granted := writeInTurn(t, s, "ended", day)
+	kit.Must(s.Write(t.Context(), Write{Key: "ended", Expect: granted, TTL: time.Second}))
+	limit(1)
+	_, err := s.sweep(t.Context())
+	kit.Fails(t, err, "limits exceeded")
+	limit(-1)
+	kit.Must(s.sweep(t.Context()))
+	kit.Check(s.ReadCensus(t.Context()))
+	if !s.state.Load().census.Load().rulesOut(granted) {
+		t.Error("a crash could bring the grant back")
+	}
+}

@@ -58,6 +58,7 @@ type Store struct {
 	openBatches chan struct{} // has an element for each write with parts that is in flight
 	usage       usage
 	sweepWish   sweepWish
+	owesCensus  atomic.Bool // a sweep has cleared values that no census covers yet
 
 	readingCopies atomic.Bool            // the last read came from a copy
 	unreadable    atomic.Pointer[string] // the last key that had no copy

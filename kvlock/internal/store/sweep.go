@@ -124,7 +124,7 @@ func (s *Store) sweepAloud(ctx context.Context, self string, times *sweepTimes) 
 // sweep clears the leftovers, and returns how long the other values took to read.
 func (s *Store) sweep(ctx context.Context) (took time.Duration, err error) {
 	found, last, err := s.fetchWithCensus(ctx)
-	if err != nil || found.stream.CachedInfo().State.Msgs == last.storedShards() {
+	if err != nil || found.stream.CachedInfo().State.Msgs == last.storedShards() && !s.owesCensus.Load() {
 		return 0, err
 	}
 	c, err := s.countBucket(ctx, found, last)
@@ -135,7 +135,7 @@ func (s *Store) sweep(ctx context.Context) (took time.Duration, err error) {
 	if len(c.leftovers) == maxSwept {
 		s.sweepWish.add(time.Now())
 	}
-	if len(c.leftovers) > 0 {
+	if len(c.leftovers) > 0 || s.owesCensus.Load() {
 		err = c.storeCensus(ctx)
 	}
 	c.close(ctx)
@@ -146,6 +146,7 @@ func (s *Store) sweep(ctx context.Context) (took time.Duration, err error) {
 		return took, s.clear(ctx, c.leftovers)
 	}
 	// A store that is too full for a census would stay so for ever. So this once the census comes just after the clearing.
+	s.owesCensus.Store(true)
 	if err := s.clear(ctx, c.leftovers); err != nil {
 		return took, err
 	}
