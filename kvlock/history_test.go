@@ -245,19 +245,19 @@ func TestAFullRecordTakesNoLongerTextsAndStillUnlocks(t *testing.T) {
 	equal(t, "the history's failure", entries[0].Failed, longest)
 }
 
-func TestACensusTellsAStuckQueueFromOneThatMoves(t *testing.T) {
+func TestATallyTellsAStuckQueueFromOneThatMoves(t *testing.T) {
 	a, b, _ := pair(t)
 	a.must(lock("k", "1"))
 	a.must(lock("other", "1"))
 	b.connect().send(queue("k", "2"))
 	b.awaitWaiters("k", 1)
 	b.do(protocol.Request{Op: protocol.OpLock, Key: "k", Owner: "3", Ticket: true, Wait: long})
-	var stuck kvlock.Census
-	natstest.WaitFor(t, "a stall", func() bool { stuck = must(a.Census(t.Context())); return stuck.LongestStall > time.Second })
+	var stuck kvlock.Tally
+	natstest.WaitFor(t, "a stall", func() bool { stuck = must(a.Tally(t.Context())); return stuck.LongestStall > time.Second })
 	equal(t, "held", stuck.Held, 2)
 	equal(t, "ages", stuck.OldestHold >= stuck.OldestWait && stuck.OldestWait == stuck.LongestStall, true)
 	a.must(unlock("k", "1"))
-	moved := must(a.Census(t.Context()))
+	moved := must(a.Tally(t.Context()))
 	equal(t, "the stall has ended, and the ticket still waits", moved.LongestStall < moved.OldestWait-stuck.LongestStall/4, true)
 }
 

@@ -59,8 +59,8 @@ func bucketInfo(info store.Info) BucketInfo {
 // Problem returns why the last check of the bucket failed, or nil. It does not wait for the store.
 func (l *Locker) Problem() error { return l.health.Err() }
 
-// Census sums up the locks of a whole bucket.
-type Census = scan.Census
+// Tally sums up the locks of a whole bucket.
+type Tally = scan.Tally
 
-// Census reads the whole bucket.
-func (l *Locker) Census(ctx context.Context) (Census, error) { return l.scanner.Census(ctx) }
+// Tally reads the whole bucket.
+func (l *Locker) Tally(ctx context.Context) (Tally, error) { return l.scanner.Tally(ctx) }

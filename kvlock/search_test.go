@@ -10,7 +10,7 @@ import (
 	kit "github.com/natslock/natslock/test/testkit"
 )
 
-func TestASearchAndTheCensusFindAWaiterThatIsStarvedFarBackInTheQueue(t *testing.T) {
+func TestASearchAndTheTallyFindAWaiterThatIsStarvedFarBackInTheQueue(t *testing.T) {
 	for name, tickets := range map[string]bool{"waiters": false, "tickets": true} {
 		t.Run(name, func(t *testing.T) {
 			a, b, _ := pair(t)
@@ -32,7 +32,7 @@ func TestASearchAndTheCensusFindAWaiterThatIsStarvedFarBackInTheQueue(t *testing
 				equal(t, "the first row", page.Locks[0].Key, "starved")
 				equal(t, "the summary has its wait", page.Summary.OldestWait >= second+450, true)
 				equal(t, "the row has its wait", page.Locks[0].OldestWait >= second+450, true)
-				equal(t, "the census has its wait", must(l.Census(t.Context())).OldestWait >= (second+450).Duration(), true)
+				equal(t, "the tally has its wait", must(l.Tally(t.Context())).OldestWait >= (second+450).Duration(), true)
 				equal(t, "by owner", l.pages(protocol.Request{Search: "NIGHTLY"}), "starved")
 				equal(t, "by note", l.pages(protocol.Request{Search: "backup"}), "starved")
 			}

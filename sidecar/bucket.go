@@ -59,7 +59,7 @@ func (s *Sidecar) startBucket(settings bucketSettings) (_ *bucket, err error) {
 		return nil, err
 	}
 	b.metrics.Follow(b.stats)
-	b.metrics.FollowCensus(b.life, b.locker.Census)
+	b.metrics.FollowTally(b.life, b.locker.Tally)
 	detector := conflict.Options{Conn: s.nc, Bucket: b.Name, Sidecar: c.Name, Log: b.log, ListenFor: conflict.ListenFor, Decided: b.locker.SetConflict}
 	if s.isStandalone() {
 		detector.ListenFor = 0

@@ -27,7 +27,7 @@ func TestReferenceIsCurrent(t *testing.T) {
 	reference.WantPage(t, "settings", settings)
 
 	address, page := start(t).HTTPAddr(), ""
-	natstest.WaitFor(t, "the first census", func() bool {
+	natstest.WaitFor(t, "the first tally", func() bool {
 		_, page = kit.Get(address, "/metrics")
 		return strings.Contains(page, "natslock_locks_held")
 	})

@@ -7,11 +7,11 @@ import (
 	"github.com/natslock/natslock/kvlock/internal/clock"
 )
 
-// censusReadWithin bounds each step of a census, which as a whole may take long.
-const censusReadWithin = 10 * time.Second
+// tallyReadWithin bounds each step of a tally, which as a whole may take long.
+const tallyReadWithin = 10 * time.Second
 
-// Census sums up the locks of a whole bucket.
-type Census struct {
+// Tally sums up the locks of a whole bucket.
+type Tally struct {
 	Records int // that were read
 	Held    int // grants
 
@@ -21,12 +21,12 @@ type Census struct {
 	LongestStall time.Duration
 }
 
-// Census reads every record.
-func (s *Scanner) Census(life context.Context) (c Census, err error) {
+// Tally reads every record.
+func (s *Scanner) Tally(life context.Context) (c Tally, err error) {
 	for r := (Range{once: true}); ; {
 		var found []finding
 		var moved []clock.Time
-		ctx, cancel := context.WithTimeout(life, censusReadWithin)
+		ctx, cancel := context.WithTimeout(life, tallyReadWithin)
 		r.After, err = s.Page(ctx, r, func(e Entry) (more bool) {
 			if e.Bytes > 0 {
 				c.Records++
