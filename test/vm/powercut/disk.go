@@ -47,8 +47,9 @@ func newDisk(path string, ignoresFlushes bool) (*disk, error) {
 }
 
 // format makes an empty ext4 file system. The guest must not have the disk mounted.
+// Its journal has no checksums, since Linux 6.1 refuses to mount one whose last commit block was torn between two sectors.
 func (d *disk) format() error {
-	format := exec.Command("mke2fs", "-q", "-F", "-t", "ext4", "-E", "lazy_itable_init=0,lazy_journal_init=0", d.medium.Name())
+	format := exec.Command("mke2fs", "-q", "-F", "-t", "ext4", "-O", "^metadata_csum", "-E", "lazy_itable_init=0,lazy_journal_init=0", d.medium.Name())
 	if out, err := format.CombinedOutput(); err != nil {
 		return fmt.Errorf("mke2fs: %w: %s", err, out)
 	}
