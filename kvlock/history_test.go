@@ -249,6 +249,8 @@ func TestATallyTellsAStuckQueueFromOneThatMoves(t *testing.T) {
 	a, b, _ := pair(t)
 	a.must(lock("k", "1"))
 	a.must(lock("other", "1"))
+	// Each sidecar knows the server's time only to within a round trip, so a waiter that came at once could be dated before the grant.
+	natstest.WaitFor(t, "the grant to last", func() bool { return a.status("k").Holders[0].Held > 200 })
 	b.connect().send(queue("k", "2"))
 	b.awaitWaiters("k", 1)
 	b.do(protocol.Request{Op: protocol.OpLock, Key: "k", Owner: "3", Ticket: true, Wait: long})
