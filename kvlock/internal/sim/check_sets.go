@@ -47,10 +47,20 @@ func (w *world) callOn(c *call, i int) *call {
 		return other.Op == protocol.OpForceUnlock && other.sent <= c.ended && slices.Contains(c.KeyNames(), other.Key)
 	}
 	// A set that has lost one key is told so on all, and its unlock frees the others.
-	if c.reply.Reason == protocol.ReasonNotHeld && (w.cutShort || slices.ContainsFunc(w.calls, forces)) {
+	if c.reply.Reason == protocol.ReasonNotHeld && (w.cutShort || slices.ContainsFunc(w.calls, forces) || w.releasedAsItExpired(&one)) {
 		one.reply, one.withdrawn = protocol.Reply{}, true
 	}
 	return &one
+}
+
+// releasedAsItExpired reports whether a set's unlock has freed one key after another had expired. The servers' clocks
+// differ, so one sidecar can take a lease as over while another does not yet.
+func (w *world) releasedAsItExpired(c *call) bool {
+	return c.Op == protocol.OpUnlock && c.reply.Ended == protocol.EndedExpired && slices.ContainsFunc(w.recorded, func(here recorded) bool {
+		return here.key == c.Key && here.How == record.Released && here.at >= c.sent && slices.ContainsFunc(w.recorded, func(other recorded) bool {
+			return other.Token == here.Token && other.How == record.Expired && slices.Contains(c.ofSet.KeyNames(), other.key)
+		})
+	})
 }
 
 // checkSets checks that a set's answers are about all its keys, and that no traffic starves one.

@@ -107,6 +107,7 @@ func TestRareSeeds(t *testing.T) {
 		74004,  // a repeat of a set whose lease has expired on one key, and is in its clock margin on another
 		71204,  // sets on a far sidecar, which need parts that the folds between theirs do not
 		93704,  // sidecars that each have wanted one key of a set for longer than the other
+		138404, // an unlock of a set that has expired on one key, and not yet on another by a slower clock
 		9984,   // a set whose one key writes while another waits to read, with one I/O at a time
 		469910, // a dead sidecar's grant of the default TTL
 	} {
