@@ -102,7 +102,7 @@ func (o *options) define(flags *pflag.FlagSet) {
 	flags.DurationVar(&o.race.Turn, "turn", 1500*time.Millisecond, "the measured time of a turn, after a fifth as long to warm up")
 	flags.IntVar(&o.waiters, "waiters", 10_000, "the longest queue, which is compared with a tenth of it, and the bound locks; a tenth as many wait on a pool or on each key of a cycle, or observe")
 	flags.IntVar(&o.locks, "locks", 250_000, "the most locks held, which are compared with a tenth of them")
-	flags.IntVar(&o.keys, "keys", 1_000_000, "how many the part churn takes and releases")
+	flags.IntVar(&o.keys, "keys", 1_000_000, "how many the parts churn and churn-capped take and release")
 	flags.IntVar(&o.tickets, "tickets", protocol.MaxTickets, "the longest queue of tickets; the other loads of tickets are a tenth or a hundredth of it")
 	flags.IntVar(&o.entries, "entries", 1_000_000, "how many the history gets, two for each key")
 	flags.IntVar(&o.sidecars, "sidecars", 30, "how many share one key in the part crowd")

@@ -22,37 +22,58 @@ const (
 	listedRecords   = 250_000 // listSeconds applies at this many
 )
 
+// sender sends requests, and returns once each has been answered with want.
+type sender func(ctx context.Context, want protocol.Result, requests ...protocol.Request) error
+
 // MeasureChurn takes each of many keys once, with a day-long lease or a month-long ticket, and soon releases it.
-// The bucket has a max_bytes, and a refusal fails the run.
+// A refusal fails the run.
 func (p Plan) MeasureChurn(ctx context.Context) ([]Figure, error) {
+	return p.withSidecar(ctx, func(b *bench) error { return b.churnAll(ctx, b.wire.expect) })
+}
+
+// MeasureCappedChurn is MeasureChurn in a bucket with a max_bytes. A released key keeps its room until a sweep has
+// cleared it, so a client that is faster than that fills the bucket. It repeats the locks that are refused.
+// A refused unlock or await still fails the run.
+func (p Plan) MeasureCappedChurn(ctx context.Context) ([]Figure, error) {
 	return p.withSidecar(ctx, func(b *bench) error {
 		if err := b.sidecar.SetMaxBytes(ctx, churnMaxBytes); err != nil {
 			return err
 		}
-		var most float64
-		start := time.Now()
-		for from := 0; from < p.Keys; from += churnAtOnce {
-			if err := b.churn(ctx, from, min(from+churnAtOnce, p.Keys)); err != nil {
-				return err
-			}
-			now, err := b.megabytes()
-			if err != nil {
-				return err
-			}
-			most = max(most, now)
-		}
-		b.note(time.Since(start).Seconds(), "s", 0, "taking and releasing %d keys with long leases and tickets", p.Keys)
-		b.note(most, "MB", cappedMegabytes, "the most memory meanwhile")
-		start = time.Now()
-		if err := child.Await(ctx, stepLimit, b.isEmpty); err != nil {
+		var longest time.Duration
+		err := b.churnAll(ctx, func(ctx context.Context, want protocol.Result, locks ...protocol.Request) error {
+			waited, err := b.wire.insist(ctx, want, locks)
+			longest = max(longest, waited)
 			return err
-		}
-		b.note(time.Since(start).Seconds(), "s", emptiedSeconds, "from the last of those unlocks to an empty bucket")
-		return nil
+		})
+		b.note(longest.Seconds(), "s", 0, "the longest wait for room")
+		return err
 	})
 }
 
-func (b *bench) churn(ctx context.Context, from, to int) error {
+func (b *bench) churnAll(ctx context.Context, lock sender) error {
+	var most float64
+	start := time.Now()
+	for from := 0; from < b.Keys; from += churnAtOnce {
+		if err := b.churn(ctx, lock, from, min(from+churnAtOnce, b.Keys)); err != nil {
+			return err
+		}
+		now, err := b.megabytes()
+		if err != nil {
+			return err
+		}
+		most = max(most, now)
+	}
+	b.note(time.Since(start).Seconds(), "s", 0, "taking and releasing %d keys with long leases and tickets", b.Keys)
+	b.note(most, "MB", cappedMegabytes, "the most memory meanwhile")
+	start = time.Now()
+	if err := child.Await(ctx, stepLimit, b.isEmpty); err != nil {
+		return err
+	}
+	b.note(time.Since(start).Seconds(), "s", emptiedSeconds, "from the last of those unlocks to an empty bucket")
+	return nil
+}
+
+func (b *bench) churn(ctx context.Context, lock sender, from, to int) error {
 	const day, month = 24 * time.Hour, 30 * 24 * time.Hour
 	var locks, waits, unlocks, awaits, lastUnlocks []protocol.Request
 	for i := from; i < to; i++ {
@@ -71,13 +92,14 @@ func (b *bench) churn(ctx context.Context, from, to int) error {
 		}
 	}
 	for _, step := range []struct {
+		send     sender
 		want     protocol.Result
 		requests []protocol.Request
 	}{
-		{protocol.ResultSuccess, locks}, {protocol.ResultPending, waits}, {protocol.ResultSuccess, unlocks},
-		{protocol.ResultSuccess, awaits}, {protocol.ResultSuccess, lastUnlocks},
+		{lock, protocol.ResultSuccess, locks}, {lock, protocol.ResultPending, waits}, {b.wire.expect, protocol.ResultSuccess, unlocks},
+		{b.wire.expect, protocol.ResultSuccess, awaits}, {b.wire.expect, protocol.ResultSuccess, lastUnlocks},
 	} {
-		if err := b.wire.expect(ctx, step.want, step.requests...); err != nil {
+		if err := step.send(ctx, step.want, step.requests...); err != nil {
 			return err
 		}
 	}

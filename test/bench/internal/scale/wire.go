@@ -12,6 +12,8 @@ import (
 	"github.com/natslock/natslock/protocol"
 )
 
+const repeatAfter = 250 * time.Millisecond
+
 // wire is a plain connection to a sidecar's socket. Unlike the Go client, it sends many requests at once in a
 // known order, which is the order in which their tickets queue.
 type wire struct {
@@ -39,10 +41,35 @@ func (w *wire) answered(ctx context.Context, want protocol.Result, requests ...p
 	replies, err := w.exchange(ctx, requests...)
 	for i, reply := range replies {
 		if reply.Result != want {
-			return nil, fmt.Errorf("%s of %q by %q was answered %s, want %s", requests[i].Op, requests[i].Key, requests[i].Owner, inJSON(reply), want)
+			return nil, unwanted(requests[i], reply, want)
 		}
 	}
 	return replies, err
+}
+
+// insist is expect, but repeats the requests that are answered with overloaded. It returns for how long it had to.
+func (w *wire) insist(ctx context.Context, want protocol.Result, requests []protocol.Request) (waited time.Duration, err error) {
+	for start := time.Now(); ; waited = time.Since(start) {
+		replies, err := w.exchange(ctx, requests...)
+		var refused []protocol.Request
+		for i, reply := range replies {
+			if reply.Error != nil && reply.Error.Code == protocol.CodeOverloaded && waited < stepLimit {
+				refused = append(refused, requests[i])
+			} else if reply.Result != want {
+				return waited, unwanted(requests[i], reply, want)
+			}
+		}
+		if requests = refused; len(refused) == 0 {
+			return waited, err
+		}
+		if err := sleep(ctx, repeatAfter); err != nil {
+			return waited, err
+		}
+	}
+}
+
+func unwanted(request protocol.Request, reply protocol.Reply, want protocol.Result) error {
+	return fmt.Errorf("%s of %q by %q was answered %s, want %s", request.Op, request.Key, request.Owner, inJSON(reply), want)
 }
 
 // exchange returns the answers in the order of the requests.
