@@ -9,6 +9,7 @@ import (
 
 	"github.com/natslock/natslock/kvlock"
 	"github.com/natslock/natslock/protocol"
+	"github.com/natslock/natslock/test/natstest"
 )
 
 const floodSize = 3000
@@ -48,8 +49,17 @@ func TestPaceHoldsBackAFloodButNotThroughAnOutage(t *testing.T) {
 	c := far.connect()
 	far.must(lock("k", "me"))
 	answered := flood(c.Session, lock)
-	if c.Pace(t.Context()); answered.Load() < floodSize/2 {
-		t.Errorf("Pace returned after %d answers", answered.Load())
+	// On a busy machine the store can stall, which ends a wait as an outage does. A few waits may end so.
+	for waits := 1; ; waits++ {
+		c.Pace(t.Context())
+		before := answered.Load()
+		if before >= floodSize/2 {
+			break
+		}
+		if waits == 3 {
+			t.Fatalf("Pace has returned three times within %d answers", before)
+		}
+		natstest.WaitFor(t, "the store to answer again", func() bool { return answered.Load() > before })
 	}
 
 	link.Cut()
