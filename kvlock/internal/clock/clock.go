@@ -92,6 +92,9 @@ func (e *Estimate) When(now Instant, t Time) Instant {
 	return now.Add(left - left/(driftDivisor/4) + 100*time.Microsecond)
 }
 
+// Within returns how long a sidecar can wait by its own clock, and be sure that no more than d has passed on the server's.
+func Within(d time.Duration) time.Duration { return d - d.Abs()/driftDivisor }
+
 // Earlier returns the earlier of two times or instants, and takes 0 for none.
 func Earlier[T Time | Instant](a, b T) T {
 	if a == 0 || b != 0 && b < a {

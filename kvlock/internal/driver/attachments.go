@@ -25,7 +25,7 @@ type attachment struct {
 
 	preemptedBy string // the waiter that the client was last told of, while that one asks
 
-	validUntil clock.Instant // only grows
+	validUntil clock.Instant // only grows; it is early by the drift that is still possible, so each read moves it closer to the end
 	ttl        time.Duration
 	renewable  bool
 	unlocks    []string // the ids of the connection's own unlocks that were written; an end by one of them is no loss
@@ -141,7 +141,7 @@ func (as *attachments) updateOne(a *attachment, r *record.Record, now clock.Inst
 		as.remove(a)
 		return a.lose(protocol.ReasonRebound, events)
 	default:
-		a.validUntil = max(a.validUntil, now.Add(h.EndsAt.Sub(server.At(now).Late)))
+		a.validUntil = max(a.validUntil, now.Add(clock.Within(h.EndsAt.Sub(server.At(now).Late))))
 		a.ttl, a.renewable = h.TTL.Duration(), rules.Renewable(h)
 	}
 	return events
@@ -186,7 +186,7 @@ func (as *attachments) expire(t *clock.Timer) (events []Message) {
 		} else {
 			events = a.lose(protocol.ReasonExpired, events)
 		}
-		if t.Reached(a.validUntil) {
+		if t.Reached(a.validUntil) && (a.set == nil || t.Reached(a.set.latestEnd(a.token))) {
 			as.remove(a)
 		}
 	}

@@ -191,16 +191,16 @@ func (g group) carryOut(joint plan.Joint, needsRead []bool) {
 	}
 	var joined []*Driver
 	var plans []*plan.Plan
-	writesNext := make([]bool, len(joint.Plans))
+	next := make([]nextIO, len(joint.Plans))
 	for i, p := range joint.Plans {
-		writesNext[i] = p.Write && !g.drivers[i].readsBefore()
+		next[i] = g.drivers[i].nextIO(p)
 		if p.Joined {
 			joined, plans = append(joined, g.drivers[i]), append(plans, p)
 		}
 	}
-	carryOut := func(writes bool) {
+	carryOut := func(io nextIO) {
 		for i, p := range joint.Plans {
-			if d := g.drivers[i]; !p.Joined && writesNext[i] == writes {
+			if d := g.drivers[i]; !p.Joined && next[i] == io {
 				again := d.carryOut(p, needsRead[i])
 				if again || left && len(d.dueSets) > 0 { // a later set may go now
 					node.touch(d)
@@ -208,9 +208,30 @@ func (g group) carryOut(joint plan.Joint, needsRead []bool) {
 			}
 		}
 	}
-	carryOut(false) // if only some I/O may start, the reads that a set waits for go first
+	// If only some I/O may start, what a set waits for goes first. Or one key's writes could keep another from ever reading.
+	carryOut(readOrNothing)
 	writeJoined(joined, plans)
-	carryOut(true)
+	carryOut(writeBeforeRead)
+	carryOut(onlyWrite)
+}
+
+// nextIO is what a driver starts to carry out a plan.
+type nextIO int
+
+const (
+	readOrNothing   nextIO = iota
+	writeBeforeRead        // it lacks parts, but reads of parts and writes take turns
+	onlyWrite
+)
+
+func (d *Driver) nextIO(p *plan.Plan) nextIO {
+	switch {
+	case !p.Write || d.readsBefore():
+		return readOrNothing
+	case len(d.parts.missing) > 0:
+		return writeBeforeRead
+	}
+	return onlyWrite
 }
 
 // writeJoined starts one write of several drivers' plans. If any of them has to read or to yield first, none writes,

@@ -173,6 +173,15 @@ func (s *set) attached(token uint64) []*Driver {
 	return slices.DeleteFunc(slices.Clone(s.drivers), func(d *Driver) bool { return d.clients.attachments.find(s.requests[0].session, token) == nil })
 }
 
+// latestEnd returns the latest end of the set's grant that any of its keys has seen. Each key's attachment stays until
+// then: after a renewal that got no answer only some keys may know of it, and a close must still end the grant on all.
+func (s *set) latestEnd(token uint64) (end clock.Instant) {
+	for _, d := range s.attached(token) {
+		end = max(end, d.clients.attachments.find(s.requests[0].session, token).validUntil)
+	}
+	return end
+}
+
 // renew is called by each key's attachment that is due. It returns when to call again, unless a record comes first.
 func (s *set) renew(token uint64, now clock.Instant) clock.Instant {
 	if s.renewAt <= now {

@@ -106,7 +106,7 @@ func (c *clients) succeed(r *Request, v *plan.Verdict, trip time.Duration, key *
 	if !r.session.Connected || !r.Bind && !r.Events || c.stopped {
 		return
 	}
-	c.attachments.attach(owner, r, reply.Token, v.ValidUntil)
+	c.attachments.attach(owner, r, reply.Token, now.Add(clock.Within(v.ValidUntil.Sub(now))))
 	if r.set == nil {
 		c.reviewGrant(r.session, reply.Token, key)
 	} else if r.set.answered { // by its last key; no event may go ahead of that answer
