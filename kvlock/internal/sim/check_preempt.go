@@ -71,7 +71,8 @@ func (h *history) checkAsked() error {
 			}
 			window := span{w.sent - h.prompt(), w.sent + h.prompt()}
 			competes := func(c *call) bool {
-				return c != w && c.Op == protocol.OpLock && c.job != g.job && c.sent <= window.to && (c.Ticket || c.ended >= window.from)
+				leftBehind := c.queues() && c.ended >= c.conn.sidecar.died // it keeps its place until its turn comes
+				return c != w && c.Op == protocol.OpLock && c.job != g.job && c.sent <= window.to && (c.Ticket || leftBehind || c.ended >= window.from)
 			}
 			if w.ended <= window.to || !h.healthy(span{g.job.calls[0].sent, window.to}) || slices.ContainsFunc(h.calls, competes) {
 				continue

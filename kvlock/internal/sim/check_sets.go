@@ -40,6 +40,9 @@ func (w *world) callOn(c *call, i int) *call {
 	if grants := c.reply.Grants; grants != nil {
 		one.reply.Member, one.reply.Previous = grants[i].Member, grants[i].Previous
 	}
+	if c.reply.Key != "" && c.reply.Key != one.Key { // they hold another key, where the same token can be another grant's
+		one.reply.Holders = nil
+	}
 	if c.lostKey != one.Key {
 		one.lost = ""
 	}

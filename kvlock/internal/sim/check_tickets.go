@@ -251,7 +251,7 @@ func (h *history) checkAwaitWakes(c *call) error {
 	}
 	for _, e := range h.enders(c.job) {
 		relocked := slices.ContainsFunc(c.job.calls, func(l *call) bool { return l.Ticket && l.open().overlaps(span{e.sent, c.ended}) })
-		if !e.unsure() && !relocked && !h.lateCreate && c.ended > max(e.ended, c.sent)+h.grown(starved, 16) {
+		if !e.unsure() && !relocked && !h.lateCreate && c.ended > max(e.ended, c.sent)+h.starvedAfter() {
 			return broken("await", "%v stayed open after %v", c, e)
 		}
 	}

@@ -34,11 +34,19 @@ func (h *history) checkAnswers() error {
 		case givenUp, h.leaseTooShort(c), c.Supersede && !h.healthy(c.open()):
 		case c.Wait == patience && !c.succeeded():
 			return broken("served", "%v was never served, though all had healed", c)
-		case h.healthy(c.open()) && (c.unsure() || took > c.Patience()+h.grown(starved, 16)*time.Duration(max(c.MaxAttempts, 1))):
+		case h.healthy(c.open()) && (c.unsure() || took > c.Patience()+h.starvedAfter()*time.Duration(max(c.MaxAttempts, 1))):
 			return broken("starved", "%v had a healthy store", c)
 		}
 	}
 	return nil
+}
+
+// starvedAfter is how long a sidecar may need to get a write in among the others.
+func (w *world) starvedAfter() time.Duration {
+	if w.keepIdle == 0 { // a sidecar hears no request to yield while it has no driver; a real one keeps its last 2,048
+		return 3 * w.grown(starved, 16)
+	}
+	return w.grown(starved, 16)
 }
 
 // leaseTooShort reports whether a request was rightly told that its lease is over before the store can answer.

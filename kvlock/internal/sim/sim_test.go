@@ -108,6 +108,12 @@ func TestRareSeeds(t *testing.T) {
 		71204,  // sets on a far sidecar, which need parts that the folds between theirs do not
 		93704,  // sidecars that each have wanted one key of a set for longer than the other
 		138404, // an unlock of a set that has expired on one key, and not yet on another by a slower clock
+		237294, // a set that is refused by the holder of one key, whose token is also that of a grant on its other
+		227578, // a watched lease whose notice is brief, on a sidecar whose clock has had long to fall behind
+		199526, // a far sidecar among near ones that keep no idle driver
+		311254, // a bound set whose connection closes after a renewal that only one key has seen
+		270502, // a waiter with preempt behind a dead sidecar's waiter
+		330444, // a set whose first key writes again and again while its others wait to, with one I/O at a time
 		9984,   // a set whose one key writes while another waits to read, with one I/O at a time
 		469910, // a dead sidecar's grant of the default TTL
 	} {
