@@ -90,7 +90,7 @@ func (j *jointFold) repeat(keys []onKey) bool {
 			k.foldUnannounced(k.r, h)
 		case unannounced > 0: // the store has cut its write short, or the grant has ended on some key; the next fold starts afresh
 			k.giveBackOne(k.r.contender.grant.stamp)
-		case h == nil && ranOut: // it is about to expire on the other keys too, and is then asked for afresh
+		case live < len(keys) && ranOut: // it is about to expire on the keys that it still has, and is then asked for afresh
 		case h == nil:
 			k.reply(k.r, notHeld(k.Draft.HowEnded(rules.Selector{Lease: r.lease})))
 		default:

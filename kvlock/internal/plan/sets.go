@@ -227,6 +227,11 @@ func agree(keys []onKey) (refusal *Verdict) {
 			verdicts = append(verdicts, v)
 		}
 	}
+	failed := func(v *Verdict) bool { return v.Reply.Result != protocol.ResultSuccess }
+	if len(verdicts) > 0 && len(verdicts) < len(keys) && !slices.ContainsFunc(verdicts, failed) { // only a bug comes here, and half a set must not be stored
+		r := verdicts[0].Request
+		return &Verdict{Kind: Replied, Request: r, Reply: r.Failure(protocol.CodeInternal, "", "only some keys of the set were served; repeat the request")}
+	}
 	if len(verdicts) <= 1 { // it waits, or one key has answered for all
 		return nil
 	}

@@ -114,6 +114,7 @@ func TestRareSeeds(t *testing.T) {
 		311254, // a bound set whose connection closes after a renewal that only one key has seen
 		270502, // a waiter with preempt behind a dead sidecar's waiter
 		330444, // a set whose first key writes again and again while its others wait to, with one I/O at a time
+		443954, // a repeat that binds a set which has lost one key, and is about to expire on the other
 		9984,   // a set whose one key writes while another waits to read, with one I/O at a time
 		469910, // a dead sidecar's grant of the default TTL
 	} {
