@@ -56,7 +56,7 @@ func TestAGrantThatWasRepeatedElsewhereIsNotGivenBack(t *testing.T) {
 
 func TestAForcedUnlockWithALostAckSparesTheNextHolder(t *testing.T) {
 	far, near, link := behindLink(t)
-	far.must(lock("k", "stuck"))
+	far.lockContested(near, "k", "stuck")
 	link.CutFromTarget()
 	forced := far.connect().send(protocol.Request{Op: protocol.OpForceUnlock, Key: "k", All: true})
 	near.awaitHolders("k", 0) // a waiter's write could else come first, and have the force refused

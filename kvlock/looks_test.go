@@ -124,7 +124,7 @@ func TestStatusDoesNotListANewHolderAsAWaiter(t *testing.T) {
 	link := natstest.StartLink(t, server.Addr())
 	far := open(t, natstest.Connect(t, link.URL(), nats.ReconnectWait(time.Millisecond), nats.ReconnectJitter(0, 0)), kvlock.Options{})
 	near := open(t, server.Connect(), kvlock.Options{})
-	far.must(lock("k", "holder"))
+	far.lockContested(near, "k", "holder")
 	line := far.enqueue(protocol.Request{}, numbered("w", 20)...)
 	link.CutFromTarget()
 	far.connect().send(unlock("k", "holder"))

@@ -81,6 +81,16 @@ func pairAlone(t *testing.T) (a, b *locker, server *natstest.Server) {
 	return open(t, server.Connect(), kvlock.Options{Name: "a"}), open(t, server.Connect(), kvlock.Options{Name: "b"}), server
 }
 
+// lockContested takes a key that another sidecar has just used, so that its writes are not batched. A test of a lost
+// answer needs that: on a busy machine a batch is given as long as its request, which leaves no time for the retry.
+func (l *locker) lockContested(other *locker, key, owner string) {
+	l.t.Helper()
+	other.must(lock(key, "earlier"))
+	other.must(unlock(key, "earlier"))
+	l.must(lock(key, owner))
+	equal(l.t, "the key is contested", l.Stats().Conflicts > 0, true)
+}
+
 func (l *locker) ready() error {
 	ctx, cancel := context.WithTimeout(l.t.Context(), patience)
 	defer cancel()

@@ -187,7 +187,7 @@ func TestBoundLocksAreRenewedTogether(t *testing.T) {
 		c.send(protocol.Request{Op: protocol.OpLock, Key: fmt.Sprint("k", n), Lease: "mine", Bind: true}, func(protocol.Reply) {})
 		s.advance(4 * ms)
 	}
-	s.advance(protocol.DefaultTTL/3 - 200*ms)
+	s.advance(protocol.DefaultTTL/3 - 200*ms + ms/2) // so that no tick falls on the edge of a step
 	moments := 0
 	for range 300 {
 		before := s.writes
