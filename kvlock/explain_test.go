@@ -191,6 +191,7 @@ func TestExplainFindsADeadlockThroughAKeyThatASetKeeps(t *testing.T) {
 	a.must(lock("k1", "X"))
 	b.lineUp(protocol.Request{Op: protocol.OpLock, Keys: protocol.EntriesOf(keys...), Owner: "S"})
 	for n := range 3 { // each is a false start
+		a.awaitWaiters(keys[(n+1)%2], 0) // the set leaves one queue and joins the other in two writes
 		a.must(lock(keys[(n+1)%2], "X"))
 		a.must(unlock(keys[n%2], "X"))
 		a.awaitWaiters(keys[(n+1)%2], 1)
