@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/sidecar/client"
 	"github.com/natslock/natslock/test/natstest"
 	"github.com/natslock/natslock/test/sidecartest"
@@ -122,7 +123,9 @@ func (r *rig) await(key string, holders, waiters int) {
 	r.Helper()
 	natstest.WaitFor(r, "the holders and waiters of "+key, func() bool {
 		status, err := r.client.Status(r.ctx, key)
-		return err == nil && len(status.Holders) == holders && status.WaiterCount == waiters
+		// Between sidecars, order is promised only for requests that are 50 ms apart.
+		mayBePassed := func(w protocol.Waiter) bool { return w.Waited <= 50 }
+		return err == nil && len(status.Holders) == holders && status.WaiterCount == waiters && !slices.ContainsFunc(status.Waiters, mayBePassed)
 	})
 }
 
