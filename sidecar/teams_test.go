@@ -261,8 +261,8 @@ func TestABucketThatWasUnsafeAtTheStartIsServedOnceItIsMended(t *testing.T) {
 func TestClientsFindTheirBucketAndNeverAnother(t *testing.T) {
 	t.Parallel()
 	group := os.Getegid()
-	if os.Geteuid() == 0 {
-		group = 4242
+	if other := 4242; os.Chown(t.TempDir(), -1, other) == nil { // root may, unless its user namespace lacks that group
+		group = other
 	}
 	further := []sidecar.Further{{Name: "a", SocketGroup: strconv.Itoa(group)}, {Name: "b"}}
 	s := startTeams(t, func(c *sidecar.Config) { c.Further = further })
