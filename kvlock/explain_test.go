@@ -37,18 +37,20 @@ func eventually(t *testing.T, what string, search func() string, want string) {
 	})
 }
 
-// lineUp returns once the requests are queued, in order.
+// lineUp returns once the requests are queued, in order, and are too old to pass.
 func (l *locker) lineUp(requests ...protocol.Request) {
 	l.t.Helper()
 	c := l.connect()
-	var open []messages
-	for _, request := range requests {
-		request.Wait, request.Events = long, !request.Ticket
-		open = append(open, c.send(request))
-	}
-	for _, m := range open {
-		equal(l.t, "state", m.next().State, protocol.StateWaiting)
-	}
+	l.keepPlace(func() {
+		var open []messages
+		for _, request := range requests {
+			request.Wait, request.Events = long, !request.Ticket
+			open = append(open, c.send(request))
+		}
+		for _, m := range open {
+			equal(l.t, "state", m.next().State, protocol.StateWaiting)
+		}
+	})
 }
 
 func crowd(key string, count int, tickets bool) (requests []protocol.Request) {
@@ -198,7 +200,6 @@ func TestExplainFindsADeadlockThroughAKeyThatASetKeeps(t *testing.T) {
 	}
 	a.awaitWaiters("k1", 1)
 	equal(t, "of the set", *a.must(protocol.Request{Op: protocol.OpExplain, Key: "k1"}).Obstacle, protocol.Obstacle{Kind: protocol.ObstacleSet, Key: "k2"})
-	a.awaitTooOldToPass("k1", 0)
 	a.lineUp(lock("k1", "X"))
 	equal(t, "explained", a.explained("k1", "X"), "2 X>k1>S S>k2>X deadlock")
 }

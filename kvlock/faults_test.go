@@ -87,6 +87,7 @@ func TestLocksAndWaitersOutlastARestartOfTheServer(t *testing.T) {
 	waiter := b.connect().send(queue("k", "waiter"))
 	a.awaitWaiters("k", 1)
 	server.Stop()
+	natstest.WaitFor(t, "the locker to notice", func() bool { return !a.nc.IsConnected() }) // an earlier write has an unknown outcome
 	failed(t, a.do(lock("free", "me")), protocol.CodeUnavailable, "no connection")
 	failed(t, a.do(protocol.Request{Op: protocol.OpList}), protocol.CodeUnavailable, "no connection")
 	server.Restart()

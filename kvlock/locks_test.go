@@ -46,8 +46,10 @@ func TestWaitersAreServedInOrderAcrossLockers(t *testing.T) {
 	a.must(lock("k", "holder"))
 	var waiters []messages
 	for i, l := range []*locker{b, a, b, b, a} {
-		waiters = append(waiters, l.connect().send(queue("k", fmt.Sprint(i))))
-		a.awaitTooOldToPass("k", i)
+		l.keepPlace(func() {
+			waiters = append(waiters, l.connect().send(queue("k", fmt.Sprint(i))))
+			a.awaitWaiters("k", i+1)
+		})
 		equal(t, "listed waiters", len(a.status("k").Waiters), i+1)
 	}
 	a.must(unlock("k", "holder"))

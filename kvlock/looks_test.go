@@ -31,16 +31,19 @@ func numbered(prefix string, count int) (owners []string) {
 	return owners
 }
 
-// enqueue has the owners wait on the terms of a request, in order, and returns once the record counts them.
+// enqueue has the owners wait on the terms of a request, in order, and returns once the record counts them
+// and they are too old to pass.
 func (l *locker) enqueue(terms protocol.Request, owners ...string) []string {
 	l.t.Helper()
 	total := func(status protocol.Reply) int { return len(status.Holders) + status.WaiterCount }
 	before, c := total(l.status("k")), l.connect()
 	terms.Op, terms.Key, terms.Wait = protocol.OpLock, "k", long
-	for _, terms.Owner = range owners {
-		c.send(terms)
-	}
-	equal(l.t, "holders and waiters", total(succeeded(l.t, c.send(look(0)).next())), before+len(owners))
+	l.keepPlace(func() {
+		for _, terms.Owner = range owners {
+			c.send(terms)
+		}
+		equal(l.t, "holders and waiters", total(succeeded(l.t, c.send(look(0)).next())), before+len(owners))
+	})
 	return owners
 }
 
@@ -103,7 +106,6 @@ func TestStatusWithALimitSaysThatASidecarIsSilent(t *testing.T) {
 	silent := open(t, natstest.Connect(t, "nats://"+link.Addr()), kvlock.Options{})
 	a.must(lock("k", "holder"))
 	lost := silent.enqueue(protocol.Request{}, numbered("lost", 20)...)
-	a.awaitTooOldToPass("k", 7)
 	found := b.enqueue(protocol.Request{}, numbered("b", 20)...)
 	link.Cut()
 	nc := server.Connect()

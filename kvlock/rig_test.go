@@ -15,6 +15,7 @@ import (
 	"go.uber.org/goleak"
 
 	"github.com/natslock/natslock/kvlock"
+	"github.com/natslock/natslock/kvlock/internal/loop"
 	"github.com/natslock/natslock/protocol"
 	"github.com/natslock/natslock/test/natstest"
 	"github.com/natslock/natslock/test/testkit"
@@ -133,14 +134,19 @@ func (l *locker) awaitWaiters(key string, count int) {
 	natstest.WaitFor(l.t, "the waiters to be listed", func() bool { return l.status(key).WaiterCount == count })
 }
 
-// awaitTooOldToPass waits until a waiter is sure to go before any that comes next. Between lockers, order is promised
-// only for requests that are 50 ms apart, and a fast machine queues hundreds in less.
-func (l *locker) awaitTooOldToPass(key string, index int) {
+// keepPlace runs join, which queues requests, so that they are sure to go after those of the call before, and before
+// those of the next. Order is promised only for requests that are 50 ms apart, beyond what a locker does not know of
+// the server's time. A fast machine queues hundreds in less, and a busy one gives a new locker a coarse time.
+func (l *locker) keepPlace(join func()) {
 	l.t.Helper()
-	natstest.WaitFor(l.t, "the waiter to be too old to pass", func() bool {
-		listed := l.status(key).Waiters
-		return len(listed) > index && listed[index].Waited > 50
-	})
+	estimate := l.ServerClock() // a later one is only narrower
+	outwait := func(gap time.Duration) {
+		until := estimate.At(loop.Now()).Late.Add(gap)
+		natstest.WaitFor(l.t, "the server's time to pass", func() bool { return l.ServerClock().At(loop.Now()).Early > until })
+	}
+	outwait(0)
+	join()
+	outwait(50 * time.Millisecond)
 }
 
 // client is a session whose messages are kept.

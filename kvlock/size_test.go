@@ -91,7 +91,6 @@ func TestTheLargestPoolIsReadAcrossALeafLink(t *testing.T) {
 			atHub.must(protocol.Request{Op: protocol.OpCancel, Key: "k", All: true})
 			atHub.must(protocol.Request{Op: protocol.OpForceUnlock, Key: "k", All: true}) // each member now has an ending
 			line := atHub.enqueue(terms, texts("a", protocol.MaxHolders+200, protocol.MaxOwnerBytes)...)
-			atHub.awaitTooOldToPass("k", 0)
 			line = append(line, remote.enqueue(terms, texts("b", 20, protocol.MaxOwnerBytes)...)...)
 			terms.Ticket = true
 			line = append(line, remote.enqueue(terms, texts("t", 100, protocol.MaxOwnerBytes)...)...)

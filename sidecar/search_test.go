@@ -25,13 +25,16 @@ func awaitKeys(t *testing.T, c *kit.Conn, fields, want string) (page kit.Reply) 
 
 func TestSearchFollowsTheBucket(t *testing.T) {
 	t.Parallel()
+	const apart = 50 // ms; closer times can change places, as a new sidecar corrects its estimate of the server's time
 	s := start(t)
 	c := kit.Dial(t, s.Socket)
 	awaitKeys(t, c, `"sort":"key"`, "").Is("success", `"keys":0`)
 	for _, key := range []string{"d", "c", "b", "a"} {
 		c.Ask(fmt.Sprintf(`{"op":"lock","key":%q,"owner":"Élan-%[1]s","lease":"l","ttl_ms":600000}`, key)).Is("success")
+		natstest.WaitFor(t, "the grant to age", func() bool { return c.Ask(kit.Status(key)).Holders[0].Held > apart })
 	}
 	kit.Dial(t, s.Socket).Queue("b")
+	natstest.WaitFor(t, "the waiter to age", func() bool { return c.Ask(kit.Status("b")).Waiters[0].Waited > apart })
 	c.Ask(kit.Ticket("c", "sleeper")).Is("pending")
 	awaitKeys(t, c, `"sort":"wait"`, "b c d a").Is("success", `"keys":4,"holders":4,"waiters":2,"matched":4`)
 	awaitKeys(t, c, `"sort":"hold","limit":2`, "d c").Is("success", `"matched":4`)
