@@ -270,9 +270,11 @@ func TestARangeIncludesWhatWasHeldDuringIt(t *testing.T) {
 		return a.status(key).Holders[0]
 	}
 	for _, owner := range []string{"r1", "r2", "r3"} {
-		a.must(protocol.Request{Op: protocol.OpLock, Key: "held", Owner: owner, Mode: protocol.ModeShared, TTL: long})
+		a.keepPlace(func() {
+			a.must(protocol.Request{Op: protocol.OpLock, Key: "held", Owner: owner, Mode: protocol.ModeShared, TTL: long})
+		})
 	}
-	a.must(lock("held too", "w"))
+	a.keepPlace(func() { a.must(lock("held too", "w")) })
 	a.must(lock("ended", "e"))
 	began := older("ended", 200).GrantedAt
 	a.must(unlock("ended", "e"))

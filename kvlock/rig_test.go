@@ -134,7 +134,7 @@ func (l *locker) awaitWaiters(key string, count int) {
 	natstest.WaitFor(l.t, "the waiters to be listed", func() bool { return l.status(key).WaiterCount == count })
 }
 
-// keepPlace runs join, which queues requests, so that they are sure to go after those of the call before, and before
+// keepPlace runs join, which sends requests, so that they are sure to go after those of the call before, and before
 // those of the next. Order is promised only for requests that are 50 ms apart, beyond what a locker does not know of
 // the server's time. A fast machine queues hundreds in less, and a busy one gives a new locker a coarse time.
 func (l *locker) keepPlace(join func()) {

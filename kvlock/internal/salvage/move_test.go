@@ -50,7 +50,11 @@ func lockKeys(t testing.TB, l *kvlock.Locker, n int) uint64 {
 		})
 	}
 	all.Wait()
-	return lock(l, "last", "mine").Token
+	last := lock(l, "last", "mine")
+	if last.Token == 0 {
+		t.Fatalf("the last key: %v", last.Error)
+	}
+	return last.Token
 }
 
 func exportText(t testing.TB, nc *nats.Conn) []byte {
@@ -354,7 +358,9 @@ func TestASetAndItsWaitingTicketGoOnAfterAMove(t *testing.T) {
 	source, hour := open(t, from, where), protocol.MillisOf(time.Hour)
 	held, awaited := protocol.EntriesOf("a", "b", "c"), protocol.EntriesOf("c", "d")
 	before := source.Do(t.Context(), protocol.Request{Op: protocol.OpLock, Keys: held, Owner: "old", TTL: hour})
-	source.Do(t.Context(), protocol.Request{Op: protocol.OpLock, Keys: awaited, Owner: "new", Wait: hour, Ticket: true})
+	if reply := source.Do(t.Context(), protocol.Request{Op: protocol.OpLock, Keys: awaited, Owner: "new", Wait: hour, Ticket: true}); reply.Result != protocol.ResultPending {
+		t.Fatalf("the ticket is %s: %v", reply.Result, reply.Error)
+	}
 	kit.Must(kvlock.Import(t.Context(), to, where, export(t, from)))
 
 	target := open(t, to, where)
