@@ -7,7 +7,6 @@ import (
 	"io"
 	"math/rand/v2"
 	"net/rpc"
-	"os"
 	"slices"
 	"sync"
 	"time"
@@ -45,6 +44,9 @@ type Socket struct {
 
 type client struct {
 	Config
+	// began sets this process's names apart from those of the ones that it replaces. A process id would not, as ids are used again.
+	began history.Time
+
 	log      *history.Log
 	nats     *natsTransport
 	services *rpc.Client
@@ -71,7 +73,7 @@ func Run(config Config, log io.Writer) error {
 		return err
 	}
 	c := &client{
-		Config: config, log: history.NewLog(log, config.Clock),
+		Config: config, began: config.Clock.Now(), log: history.NewLog(log, config.Clock),
 		nats: &natsTransport{nc}, services: services, notices: notices, latency: &latency{}, sockets: map[int]*socketTransport{},
 	}
 	all := slices.Concat(jobs, ticketJobs, schedulingJobs, setJobs, stepJobs, []func(*worker){cycle, lister, watcher, endLongLeases, team})
@@ -93,7 +95,7 @@ func Run(config Config, log io.Writer) error {
 func (c *client) newWorker(i int) *worker {
 	return &worker{
 		client: c, home: (c.Index + i) % c.endpointCount(), longestHold: briefHold,
-		name: fmt.Sprintf("c%d.%d.w%d", c.Index+1, os.Getpid(), i),
+		name: fmt.Sprintf("c%d.%d.w%d", c.Index+1, c.began.Milliseconds(), i),
 		rand: rand.New(rand.NewPCG(c.Seed, uint64(c.Index<<16+i))),
 	}
 }
